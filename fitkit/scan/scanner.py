@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from fitkit.arrays import Floats, whole_number
 from fitkit.errors import FitkitError, unknown_name
-from fitkit.gpu import moved
 from fitkit.inputs.parameter import Parameter, checked_values, mesh, position, scalar
 from fitkit.scan.adaptive import Adaptive, Uniform
 from fitkit.scan.crossings import bracket
@@ -69,6 +68,8 @@ class FCScanner:
             raise unknown_name("tail", self.statistic.tail, SIGNS)
         self.device = device
         if device != "cpu":
+            from fitkit.scan.device import moved
+
             self.statistic, self.source = moved(device, self.statistic, source)
 
     def test_statistic(self, toys: Any) -> Floats:
