@@ -64,31 +64,35 @@ class ExplicitCost:
         for name in likelihood._parameters.keys() & set(self.nuisance_names):
             raise FitkitError(f"The parameter {name!r} has a nuisance's name. Rename it.")
         self._parameters = likelihood._parameters | dict.fromkeys(self.nuisance_names)
+        self._latest: tuple[bytes, NuisanceCost] | None = None
 
     def __call__(self, *values: Any) -> float:
         point, y = self._split(values)
-        return self.at(point)(y)
+        return self._at(point)(y)
 
     def grad(self, *values: Any) -> Floats:
         """The gradient: analytic in y, and with only the model differenced in the others."""
         point, y = self._split(values)
-        here = self.at(point)
-        around = self._likelihood.around(point, 1e-5 * self._likelihood.cell_widths(point))
-        down, up = (np.array([self.at(x).expected(y) for x in side]) for side in around)
-        by_parameter = self._likelihood.per_unit((up - down) @ here.slopes(y), around)
+        likelihood, here = self._likelihood, self._at(point)
+        around = likelihood.around(point)
+        means, factors = likelihood.model.mean_and_factor(around, free=True)
+        down, up = means + y @ factors
+        by_parameter = likelihood.per_unit((up - down) @ here.slopes(y), around)
         return np.concatenate([by_parameter, here.grad(y)])
 
-    def at(self, point: Floats) -> NuisanceCost:
-        """The cost of the nuisances at one point."""
-        return NuisanceCost(
-            self._likelihood.counts, *self._likelihood.model.mean_and_factor(point, free=True)
-        )
+    def _at(self, point: Floats) -> NuisanceCost:
+        """The cost of the nuisances at one point. MINUIT often moves nothing but them."""
+        latest, likelihood = self._latest, self._likelihood
+        if latest is None or latest[0] != point.tobytes():
+            prediction = likelihood.model.mean_and_factor(point, free=True)
+            self._latest = latest = point.tobytes(), NuisanceCost(likelihood.counts, *prediction)
+        return latest[1]
 
     def _split(self, values: tuple[Any, ...]) -> tuple[Floats, Floats]:
-        flat, count = np.ravel(values).astype(float), len(self._likelihood.parameters)
+        flat, count = np.array(values, float).ravel(), len(self._likelihood.parameters)
         if len(flat) != len(self._parameters):
             raise FitkitError(
                 f"The cost got {len(flat)} values. Give {count} parameters and then "
                 f"{len(self.nuisance_names)} nuisances."
             )
-        return self._likelihood._arguments(flat[:count].tolist(), {}), flat[count:]
+        return self._likelihood.arguments(flat[:count].tolist(), {}), flat[count:]

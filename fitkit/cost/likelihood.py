@@ -1,7 +1,10 @@
 """The profiled likelihood as a function of the parameters, in the form that iminuit takes."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,6 +12,7 @@ from fitkit.arrays import Bools, Floats
 from fitkit.errors import FitkitError
 from fitkit.inputs.joint import JointModel
 from fitkit.inputs.parameter import coordinates, describe
+from fitkit.kernels.state import workspace
 
 
 class Likelihood:
@@ -26,8 +30,9 @@ class Likelihood:
     ) -> None:
         """`centres` are as the kernels take them. The gradient skips the `fixed` parameters."""
         self._centres = centres
-        self._discrete = np.array([parameter.discrete for parameter in model.parameters])
-        self._varied = ~(self._discrete | fixed)
+        self._work: Floats | None = None
+        held = np.array([parameter.discrete for parameter in model.parameters]) | fixed
+        self._varied = np.flatnonzero(~held)
         self.model, self.counts, self.parameters = model, counts, model.parameters
         # iminuit reads the names and limits from this.
         self._parameters = {
@@ -35,25 +40,42 @@ class Likelihood:
             for parameter, domain in zip(self.parameters, model.domain, strict=True)
         }
         self._low, self._high = np.array(model.domain).T
+        self._moves = np.multiply.outer([-1, 1], np.eye(len(held))[self._varied])
+        self._edges = [axis.edges.tolist() for axis in model.axes]
 
     def __call__(self, *values: float, **named: float) -> float:
-        return float(self.profile(self._arguments(values, named))[0][0])
+        return self.profile(self.arguments(values, named))[0].item()
 
     def grad(self, *values: float, **named: float) -> Floats:
         """The gradient, which is 2 u·∂μ − uᵀ ∂V u at the profile's optimum u.
 
         Only the model is differenced. Along an axis whose minimum is a kink, the slope is zero.
         """
-        point = self._arguments(values, named)
-        around = self.around(point, 1e-5 * self.cell_widths(point))
-        levels = self.profile(point, np.concatenate([point[None], *around]))[0]
+        point = self.arguments(values, named)
+        around = self.around(point)
+        levels = self.profile(point, around.reshape(-1, len(point)))[0]
         down, up = (levels[2:] - levels[1]).reshape(2, -1)
-        return self.per_unit(np.where((down > 0) & (up > 0), 0.0, up - down), around)
+        return self.per_unit((up - down) * (np.minimum(down, up) <= 0), around)
 
-    def around(self, point: Floats, steps: Floats) -> Floats:
-        """The points a step down, then up, each axis that varies: (2, those axes, parameters)."""
-        moves = np.diag(np.maximum(steps, 1e-11 * np.abs(point)))[self._varied]
-        return np.clip([point - moves, point + moves], self._low, self._high)
+    def warmed(self, point: Floats) -> Self:
+        """A copy for one thread, in which each profile starts from the last, at first at `point`.
+
+        That spares most inversions, but the last bits of a value depend on the calls before it.
+        """
+        warm = copy(self)
+        warm._work = workspace(self.model.kernel)
+        rows = self.model.rows(point[None])
+        self.model.profile(self.counts, rows, centres=self._centres, work=warm._work)
+        return warm
+
+    def around(self, point: Floats, steps: Floats | None = None) -> Floats:
+        """The points a step down, then up, each axis that varies: (2, those axes, parameters).
+
+        By default the steps suit a first derivative.
+        """
+        steps = 1e-5 * self.cell_widths(point) if steps is None else steps
+        points = point + self._moves * np.maximum(steps, 1e-11 * np.abs(point))
+        return np.minimum(np.maximum(points, self._low), self._high)
 
     def per_unit(self, changes: Floats, around: Floats) -> Floats:
         """Derivatives along every axis, from changes across the steps of `around`."""
@@ -64,10 +86,9 @@ class Likelihood:
     def cell_widths(self, point: Floats) -> Floats:
         """The spacing of each parameter's nodes near a point, as its natural scale."""
         widths = []
-        for axis, value in zip(self.model.axes, point, strict=True):
-            edges = axis.edges if len(axis.edges) > 1 else axis.edges[0] + np.array([0.0, 1.0])
-            cell = min(max(int(edges.searchsorted(axis.parameter.wrap(value))), 1), len(edges) - 1)
-            widths.append(edges[cell] - edges[cell - 1])
+        for parameter, edges, value in zip(self.parameters, self._edges, point, strict=True):
+            cell = bisect_left(edges, float(parameter.wrap(value)), 1, len(edges) - 1)
+            widths.append(edges[cell] - edges[cell - 1] if len(edges) > 1 else 1.0)
         return np.array(widths)
 
     def point(self, values: Mapping[str, Any]) -> Floats:
@@ -77,35 +98,46 @@ class Likelihood:
         return point
 
     def profile(self, point: Floats, others: Floats | None = None) -> tuple[Floats, Floats]:
-        """As `JointModel.profile`, at one point."""
-        points = point[None] if others is None else np.concatenate([point[None], others])
-        rows = self.model.rows(points)
+        """As `JointModel.profile`, at one point. The bounds are at that point, then `others`."""
+        if others is None:
+            rows, bounded = self.model.rows(point[None]), None
+        else:
+            bounded = self.model.rows(np.concatenate([point[None], others]))[None]
+            rows = bounded[0, :1]
+        counts = self.counts if self._work is None else self.counts[None][:0]
         values, duals = self.model.profile(
-            self.counts, rows[:1], others=rows[None, 1:], centres=self._centres
+            counts, rows, others=bounded, centres=self._centres, work=self._work
         )
-        if np.isnan(values[0, 0]):
+        if math.isnan(values[0, 0]):
             raise FitkitError(
                 f"The nuisances could not be profiled at {describe(self.parameters, point)}. "
                 "Check the size of the covariance there."
             )
         return values[0], duals[0]
 
-    def _arguments(self, values: Sequence[Any], named: Mapping[str, float]) -> Floats:
-        names = list(self._parameters)
-        plain = not named and len(values) == len(names) and not self._discrete.any()
-        if plain and all(isinstance(value, float) for value in values):
-            point = np.array(values)  # as MINUIT calls
-            if (
-                np.isfinite(point).all()
-                and (point >= self._low).all()
-                and (point <= self._high).all()
-            ):
-                return point
-        if len(values) == 1 and np.shape(values[0]) == (len(names),):
-            values = values[0]
+    def arguments(self, values: Sequence[Any], named: Mapping[str, float]) -> Floats:
+        """The checked point that the arguments of a call stand for."""
+        names = self._parameters.keys()
+        if not values and named.keys() == names:
+            values, named = [named[name] for name in names], {}
+        elif len(values) == 1 and not isinstance(values[0], float) and np.ndim(values[0]) == 1:
+            values = list(values[0]) if len(values[0]) == len(names) else values
+        if not named and len(values) == len(names):
+            for value, parameter, (low, high) in zip(values, self.parameters, self.model.domain):  # noqa: B905
+                if not (
+                    isinstance(value, float | int)
+                    and low <= value <= high
+                    and math.isfinite(value)
+                    and (not parameter.discrete or value in parameter.nodes.tolist())
+                ):
+                    break
+            else:
+                return np.array(values, float)  # nothing to mend or to complain of
         given = dict(zip(names, values, strict=False))
         if len(values) > len(names) or given.keys() & named.keys():
-            raise FitkitError(f"The cost got {values} and {named}. Give each of {names} once.")
+            raise FitkitError(
+                f"The cost got {values} and {named}. Give each of {list(names)} once."
+            )
         point = self.point(given | dict(named))
         if point.ndim > 1:
             raise FitkitError(f"The cost got arrays of shape {point.shape[:-1]}. Give scalars.")

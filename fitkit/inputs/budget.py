@@ -51,13 +51,15 @@ class Budget:
     """V = constant + fractional ∘ μμᵀ + the varying matrices + Σ c cᵀ over `row_sources`.
 
     A source joins the constant or the fractional matrix where it can, so that a row of a table
-    holds only what truly varies. `pattern` marks where V may be other than zero.
+    holds only what truly varies. `pattern` marks where V may be other than zero, and `varying`
+    the bins in which it depends on the parameters.
     """
 
     def __init__(self, experiments: Sequence[Experiment], slices: Sequence[slice]) -> None:
         size = slices[-1].stop
         self.constant, self.fractional = np.zeros((2, size, size))
         self.pattern = np.zeros((size, size), bool)
+        self.varying = np.zeros(size, bool)
         self.matrices: list[tuple[int, Field]] = []
         self.sources: dict[str, Source] = {}
         for index, (experiment, bins) in enumerate(zip(experiments, slices, strict=True)):
@@ -68,11 +70,13 @@ class Budget:
         for name, (absolute, shares, varying, shifted) in self.sources.items():
             if varying or (absolute.any() and shares.any()):
                 self.row_sources.append(name)
+                self.varying |= shifted
                 self.pattern |= np.outer(shifted, shifted)
             else:
                 self.constant += np.outer(absolute, absolute)
                 self.fractional += np.outer(shares, shares)
         self.pattern |= (self.constant != 0) | (self.fractional != 0)
+        self.varying |= self.fractional.any(axis=0)
 
     def _add_matrix(self, index: int, matrix: Field | None, used: Bools, bins: slice) -> None:
         if matrix is None:
@@ -82,6 +86,7 @@ class Budget:
             self.constant[bins, bins] += matrix.constant[square]
             return
         self.matrices.append((index, matrix))
+        self.varying[bins] = True
         nodes = tuple(range(len(matrix.parameters)))
         self.pattern[bins, bins] |= (
             matrix.values is None or np.asarray(matrix.values.any(nodes))[square]

@@ -17,7 +17,7 @@ PRINTED = 2e-3  # in a correlation, from a table printed to three or four digits
 
 def correlations(matrices: Floats) -> tuple[Floats, Floats]:
     """The correlation matrices and the standard deviations. Bins without variance keep zeros."""
-    deviations = np.sqrt(np.maximum(np.diagonal(matrices, 0, -2, -1), 0))
+    deviations = np.sqrt(np.maximum(matrices.diagonal(0, -2, -1), 0))
     inverse = 1 / np.where(deviations > 0, deviations, 1)
     return matrices * inverse[..., :, None] * inverse[..., None, :], deviations
 
@@ -33,13 +33,14 @@ def is_positive(matrices: Floats, added: Floats | float) -> bool:
     return True
 
 
-def upper_factor(matrix: Floats) -> Floats:
-    """The triangular L of V = LᵀL. A trace of extra variance makes it unique if V is singular."""
-    correlation, deviations = correlations(matrix)
-    jitter = 1e-14 * len(matrix)
-    if not is_positive(correlation, jitter):
-        correlation, jitter = _clipped(correlation), NOISE * len(matrix)
-    return np.linalg.cholesky(correlation + jitter * np.eye(len(matrix))).T * deviations
+def upper_factor(matrices: Floats) -> Floats:
+    """The triangular L of each V = LᵀL. A trace of extra variance makes it unique if singular."""
+    (correlation, deviations), size = correlations(matrices), matrices.shape[-1]
+    try:
+        lower = np.linalg.cholesky(correlation + 1e-14 * size * np.eye(size))
+    except np.linalg.LinAlgError:
+        lower = np.linalg.cholesky(_clipped(correlation) + NOISE * size * np.eye(size))
+    return lower.swapaxes(-1, -2) * deviations[..., None, :]
 
 
 def checked(matrices: Floats, what: str, place: Callable[[int], str]) -> Floats:
@@ -75,7 +76,7 @@ def checked(matrices: Floats, what: str, place: Callable[[int], str]) -> Floats:
 
 def _clipped(correlation: Floats) -> Floats:
     eigenvalues, vectors = np.linalg.eigh(correlation)
-    return (vectors * np.maximum(eigenvalues, 0)) @ vectors.T
+    return (vectors * np.maximum(eigenvalues, 0)[..., None, :]) @ vectors.swapaxes(-1, -2)
 
 
 def _mended(matrix: Floats, what: str) -> tuple[Floats, float]:

@@ -1,6 +1,7 @@
 """Arrays that may depend on the parameters: constant, given on the nodes, or from a function."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,17 +38,17 @@ class Field:
 
     def at(self, points: Floats, grid: Grid) -> Floats:
         """The arrays at points of shape (n, parameters), interpolated on `grid` if need be."""
-        shape = (len(points), *self.shape)
         if self.values is None:
-            return self._called(points).reshape(shape)
+            return self._called(points, grid)
+        shape = (len(points), *self.shape)
         if self.on_nodes:
             return grid.interpolate(self.values.reshape(grid.size, -1), points).reshape(shape)
         return np.broadcast_to(self.values, shape)
 
-    def _called(self, points: Floats) -> Floats:
+    def _called(self, points: Floats, grid: Grid) -> Floats:
         assert self.function is not None
-        arrays = np.empty((len(points), *self.shape))
-        for i, point in enumerate(points):
+        arrays, points = np.empty((len(points), *self.shape)), grid.wrap(points)
+        for i, point in enumerate(points.tolist()):
             array = call(self.function, self.parameters, point, self.what)
             if array.shape != self.shape and not array.size == arrays[i].size == 1:
                 raise FitkitError(
@@ -61,17 +62,22 @@ class Field:
 
 
 def call(
-    function: Callable[..., Any], parameters: Sequence[Parameter], point: Floats, what: str
+    function: Callable[..., Any], parameters: Sequence[Parameter], point: Iterable[float], what: str
 ) -> Floats:
     """A user's function at one point, with its failures turned into errors that say where."""
-    names = [parameter.name for parameter in parameters]
+    values = {parameter.name: float(x) for parameter, x in zip(parameters, point, strict=True)}
     try:
-        return finite_array(function(**dict(zip(names, point.tolist(), strict=True))), "The result")
+        result = function(**values)
+        # The usual result needs no copy, and its norm shows a NaN or an infinity at once.
+        usual = type(result) is np.ndarray and result.dtype == np.float64
+        if usual and math.isfinite(np.vdot(result, result)):
+            return result
+        return finite_array(result, "The result")
     except Exception as error:
         cause = str(error) if isinstance(error, FitkitError) else f"It raised {error!r}."
         raise FitkitError(
-            f"{what} failed at {describe(parameters, point)}. {cause} Make it take {names} as "
-            "keywords and work there, or narrow the parameters' limits."
+            f"{what} failed at {describe(parameters, list(values.values()))}. {cause} Make it take "
+            f"{list(values)} as keywords and work there, or narrow the parameters' limits."
         ) from error
 
 
@@ -81,7 +87,7 @@ def field(
     """A checked field of vectors, or of covariance matrices, from what the user gave."""
     if callable(source):
         result = Field(what, parameters, shape, function=source)
-        result._called(typical_point(parameters)[None])
+        result.at(typical_point(parameters)[None], Grid([]))
         return result
     values = finite_array(source, what)
     nodes = tuple(len(parameter.nodes) for parameter in parameters)

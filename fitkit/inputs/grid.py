@@ -30,13 +30,13 @@ class Axis:
     def nodes(self) -> Floats:
         return self.parameter.nodes
 
-    @property
+    @cached_property
     def edges(self) -> Floats:
         """The ends of the cells; a periodic axis has one more cell, across the seam."""
         period = self.parameter.period
         return self.nodes if period is None else np.append(self.nodes, self.nodes[0] + period)
 
-    @property
+    @cached_property
     def order(self) -> int:
         """The number of nodes that a value in a cell depends on."""
         inner = self.kinks if self.parameter.period else self.kinks[1:-1]
@@ -52,50 +52,41 @@ class Axis:
     def pieces(self) -> tuple[Ints, Floats]:
         """For each cell, its stencil of nodes and the matrix from them to its control points."""
         count, period = len(self.nodes), self.parameter.period
-        cells = range(len(self.edges) - 1)
-        reach = np.add.outer(cells, np.arange(MAX_ORDER))
-        basis = np.tile(np.eye(MAX_ORDER), (len(cells), 1, 1))
-        for cell in cells if self.order == MAX_ORDER else ():
-            low, high = self._stretch(cell)
-            first = max(low, min(cell - 1, high - 3))
-            reach[cell] = np.minimum(first + np.arange(MAX_ORDER), high)
-            x = self.nodes[reach[cell] % count] + reach[cell] // count * (period or 0.0)
-            left, usable = cell - first, min(high - first + 1, MAX_ORDER)
-            for end, sign in ((left, 1), (left + 1, -1)):
-                start = max(0, min(end - 1, usable - 3)) if self.smooth else 0
-                through = range(start, min(start + 3, usable) if self.smooth else usable)
-                step = sign * (x[left + 1] - x[left]) / 3 * _slope(x, end, through)
-                basis[cell, [0, 1] if sign > 0 else [3, 2]] = np.eye(MAX_ORDER)[end] + [
-                    0 * step,
-                    step,
-                ]
-        return reach % count if period else np.minimum(reach, count - 1), basis
-
-    def _stretch(self, cell: int) -> tuple[int, int]:
-        """The nodes, up to two beyond each end of a cell, between which there is no kink."""
-        count, low, high = len(self.nodes), cell, cell + 1
-
-        def is_end(node: int) -> bool:
-            return self.kinks[node % count] or (
-                not self.parameter.period and node in (0, count - 1)
-            )
-
-        while low > cell - 2 and not is_end(low):
-            low -= 1
-        while high < cell + 3 and not is_end(high):
-            high += 1
-        return low, high
+        cells, four = np.arange(len(self.edges) - 1)[:, None], np.arange(MAX_ORDER)
+        if self.order == 2:
+            reach = (cells + four) % count if period else np.minimum(cells + four, count - 1)
+            return reach, np.tile(np.eye(MAX_ORDER), (len(cells), 1, 1))
+        # A stencil is centred on its cell, unless a kink or an end of the axis is in the way.
+        stops = self.kinks.copy()
+        stops[[0, -1]] |= period is None
+        stop = [stops[(cells + k) % count] for k in (-1, 0, 1, 2)]
+        low = cells - ~stop[1] * (2 - stop[0])
+        high = cells + 1 + ~stop[2] * (2 - stop[3])
+        first = np.maximum(low, np.minimum(cells - 1, high - 3))
+        reach, usable = np.minimum(first + four, high), np.minimum(high - first + 1, MAX_ORDER)
+        places = self.nodes[reach % count] + reach // count * (period or 0.0)
+        ends = cells - first + [0, 1]
+        taken = np.minimum(usable, 3 if self.smooth else MAX_ORDER)
+        start = np.clip(ends - 1, 0, usable - taken)[..., None]
+        through = (start <= four) & (four < start + taken[..., None])
+        at_ends = four == ends[..., None]
+        gaps = (places[:, :, None] - places[:, None]) / np.diff(self.edges)[:, None, None]
+        steps = _slopes(gaps, at_ends, through) / 3
+        basis = at_ends[:, [0, 0, 1, 1]].astype(float)
+        basis[:, 1] += steps[:, 0]
+        basis[:, 2] -= steps[:, 1]
+        return reach % count, basis
 
 
-def _slope(places: Floats, at: int, through: range) -> Floats:
-    """Weights that give the slope, at one of the places, of the polynomial through some."""
-    weights = np.zeros(MAX_ORDER)
-    for k in set(through) - {at}:
-        others = [j for j in through if j not in (at, k)]
-        lagrange = math.prod((places[at] - places[j]) / (places[k] - places[j]) for j in others)
-        weights[k] = lagrange / (places[k] - places[at])
-    weights[at] = -weights.sum()
-    return weights
+def _slopes(gaps: Floats, at: Bools, through: Bools) -> Floats:
+    """Weights that give the slope, `at` one node, of the polynomial `through` some nodes.
+
+    The masks have the shape (cells, ends, nodes), and `gaps[cell, j, k]` runs from node k to j.
+    """
+    gaps = np.where(through[..., None, :] & (gaps != 0)[:, None], gaps[:, None], 1.0)
+    products = gaps.prod(axis=-1)  # the inverses of the barycentric weights
+    weights = through * ~at * products[at].reshape(-1, 2, 1) / products / gaps[at].reshape(at.shape)
+    return weights - at * weights.sum(axis=-1, keepdims=True)
 
 
 class Grid:
@@ -106,6 +97,7 @@ class Grid:
         self.parameters = tuple(axis.parameter for axis in self.axes)
         self.shape = tuple(len(axis.nodes) for axis in self.axes)
         self.size = math.prod(self.shape)
+        self._periodic = [(a, p) for a, p in enumerate(self.parameters) if p.period is not None]
 
     @property
     def points(self) -> Floats:
@@ -122,8 +114,8 @@ class Grid:
     @property
     def corners(self) -> Ints:
         """The row of each cell corner: the nodes, a periodic axis's first again at its end."""
-        seams = [(0, len(axis.edges) - len(axis.nodes)) for axis in self.axes]
-        return np.pad(np.arange(self.size).reshape(self.shape), seams, mode="wrap")
+        lines = (np.arange(len(axis.edges)) % len(axis.nodes) for axis in self.axes)
+        return np.arange(self.size).reshape(self.shape)[np.ix_(*lines)]
 
     @cached_property
     def arrays(self) -> GridArrays:
@@ -144,16 +136,20 @@ class Grid:
     def wrap(self, points: Floats) -> Floats:
         """A copy of points of shape (n, axes), moved into the grid's periods."""
         wrapped = np.array(points, dtype=float, order="C")
-        for a, parameter in enumerate(self.parameters):
-            if parameter.period is not None:
-                wrapped[:, a] = parameter.wrap(wrapped[:, a])
+        rows = 0 if len(wrapped) == 1 else slice(None)  # scalars are far quicker than arrays
+        for a, parameter in self._periodic:
+            wrapped[rows, a] = parameter.wrap(wrapped[rows, a])
         return wrapped
 
     def interpolate(self, table: Floats, points: Floats) -> Floats:
         """The rows of a (size, width) table at points of shape (n, axes)."""
-        rows = np.empty((len(points), table.shape[1]))
+        rows, (integers, reals) = np.empty((len(points), table.shape[1])), self._workspace
         table = table.view()
-        table.flags.writeable = False  # Numba would compile once for each kind
-        memory = interpolation.workspace(self.arrays)
+        table.setflags(write=False)  # Numba would compile once for each kind
+        memory = integers.copy(), reals.copy()  # threads share a grid
         interpolation.interpolate(self.arrays, *memory, table, self.wrap(points), rows)
         return rows
+
+    @cached_property
+    def _workspace(self) -> tuple[Ints, Floats]:
+        return interpolation.workspace(self.arrays)

@@ -14,7 +14,7 @@ from fitkit.inputs.grid import Axis
 from fitkit.inputs.merging import merged_axes
 from fitkit.inputs.model import MAX_BINS
 from fitkit.inputs.panels import Panels
-from fitkit.inputs.parameter import ROUNDING, describe
+from fitkit.inputs.parameter import describe
 from fitkit.kernels import state
 from fitkit.kernels.profile import profile_rows
 from fitkit.kernels.simd import LANES
@@ -41,7 +41,10 @@ class JointModel:
         self.experiments = tuple(experiments)
         self.parameters, self.axes, self.domain = merged_axes([e.model for e in experiments])
         names = [parameter.name for parameter in self.parameters]
-        self._columns = [[names.index(p.name) for p in e.model.parameters] for e in experiments]
+        columns = [[names.index(p.name) for p in e.model.parameters] for e in experiments]
+        # None stands for all, which is the usual case and needs no copy.
+        self._columns = [None if own == list(range(len(names))) else own for own in columns]
+        self._used = [None if e.data.used.all() else e.data.used for e in experiments]
         sizes = [int(e.data.used.sum()) for e in experiments]
         stops = np.cumsum(sizes).tolist()
         self.slices = [slice(*ends) for ends in zip([0, *stops], stops, strict=False)]
@@ -62,6 +65,9 @@ class JointModel:
         self._matrix_start = self.parts * panels.size
         self.width = self._matrix_start + panels.entries * bool(budget.matrices) + LANES
         self._fractional = panels.pack(budget.fractional)
+        self._gaussian_varies = bool(budget.varying[~self.counted].any())
+        matrices = [self.experiments[i].model.bins ** 2 for i in self._places]
+        self._numbers_each = max(self.width, panels.entries * self._gaussian_varies, *matrices)
         self.kernel = state.LikelihoodArrays(
             panels.spans,
             np.pad(kinds, (0, panels.size - self.bins)),
@@ -72,6 +78,11 @@ class JointModel:
             len(budget.row_sources),
             bool(budget.matrices),
         )
+        self._blank = np.zeros(self.width)  # what all rows have in common
+        self._blank[self.bins : panels.size] = 1
+        if not self._gaussian_varies and not self.counted.all():
+            point = typical_point(self.parameters)[None]
+            (self._blank[-LANES],) = self._log_determinants(self._blank[None], point)
         free = self._freedom() if len(self._groups) else 0.0
         # As the prediction is scaled to the data, refitting a free normalisation gains no more
         # than its own variance allows. Cuts that took it at face value would rule nothing out.
@@ -109,7 +120,7 @@ class JointModel:
 
     @property
     def covariance_varies(self) -> bool:
-        return self.parts > 1 or bool(self._fractional.any())
+        return bool(self.budget.varying.any())
 
     @cached_property
     def blocks(self) -> list[tuple[Ints, Ints]]:
@@ -127,7 +138,7 @@ class JointModel:
 
     def is_exact_on(self, axes: Sequence[Axis]) -> bool:
         """Whether a table on these axes interpolates exactly as the models do."""
-        if len(self._groups) or (self._in_determinant.any() and self.covariance_varies):
+        if len(self._groups) or self.budget.varying[self._in_determinant].any():
             return False
         for experiment in self.experiments:
             parts = [*experiment.model.fields, *filter(None, [experiment.total])]
@@ -146,8 +157,7 @@ class JointModel:
         for parameter, (low, high), values in zip(
             self.parameters, self.domain, points.T, strict=True
         ):
-            slack = ROUNDING * np.abs(parameter.nodes).max()
-            outside = (values < low - slack) | (values > high + slack)
+            outside = (values < low - parameter.rounding) | (values > high + parameter.rounding)
             if outside.any():
                 raise FitkitError(
                     f"{parameter.name}={values[outside][0]:g} is outside the model's grid, which "
@@ -156,18 +166,19 @@ class JointModel:
 
     def rows(self, points: Floats) -> Floats:
         """The kernels' row at each point, with μ floored."""
-        rows = np.zeros((len(points), self.width))
-        rows[:, self.bins : self.panels.size] = 1
-        largest = max([self.width, self.panels.entries * (not self.counted.all())])
-        largest = max([largest] + [self.experiments[i].model.bins ** 2 for i in self._places])
-        for batch in batches(len(points), largest):
+        rows = np.empty((len(points), self.width))
+        rows[:] = self._blank
+        if len(points) == 1:
+            self._fill(rows, points)
+            return rows
+        for batch in batches(len(points), self._numbers_each):
             self._fill(rows[batch], points[batch])
         return rows
 
     def _fill(self, rows: Floats, points: Floats) -> None:
         size, means = self.panels.size, rows[:, : self.bins]
-        for index, (experiment, bins) in enumerate(zip(self.experiments, self.slices, strict=True)):
-            means[:, bins] = self.field_values(index, experiment.model.expected, points)
+        for index, bins in enumerate(self.slices):
+            rows[:, bins] = self.field_values(index, self.experiments[index].model.expected, points)
         np.maximum(means, self.floors, out=means)
         if len(self._groups):
             # Scaled to the data, a prediction leaves its free normalisations little to do.
@@ -191,15 +202,17 @@ class JointModel:
                 rows[:, self._matrix_start + places] += matrices.reshape(len(rows), -1)[:, stored]
                 variances[:, self.slices[index]] += np.diagonal(matrices, 0, 1, 2)
             np.sqrt(np.maximum(variances, 0), out=variances)
-        if not self.counted.all():
+        if self._gaussian_varies:
             rows[:, -LANES] = self._log_determinants(rows, points)
 
     def field_values(self, index: int, field: Field, points: Floats) -> Floats:
         """One experiment's field at joint points, in the bins that it uses."""
-        model, used = self.experiments[index].model, self.experiments[index].data.used
-        values = field.at(model.grid.wrap(points[:, self._columns[index]]), model.grid)
-        for axis in range(1, 1 if used.all() else values.ndim):
-            values = values.compress(used, axis)
+        columns, used = self._columns[index], self._used[index]
+        own = points if columns is None else points.take(columns, axis=1)
+        values = field.at(own, self.experiments[index].model.grid)
+        if used is not None:
+            for axis in range(1, values.ndim):
+                values = values.compress(used, axis)
         return values
 
     def _log_determinants(self, rows: Floats, points: Floats) -> Floats:
@@ -239,28 +252,46 @@ class JointModel:
         fractional = self.kernel.fractional if free else self._fractional
         matrices = []
         for bins, places in self.blocks:
-            total = np.tile(self.kernel.constant[places], (len(rows), 1, 1, 1))
+            total = np.empty((len(rows), *places.shape))
+            total[:] = self.kernel.constant.take(places)
             if self.kernel.has_varying:
-                total += rows[:, self._matrix_start + places]
-            for k in range(0 if fractional.any() else 1, 1 + self.kernel.sources):
-                vectors = rows[:, k * self.panels.size + bins]
+                total += rows[:, self._matrix_start :].take(places, axis=1)
+            for k in range(0 if np.count_nonzero(fractional) else 1, 1 + self.kernel.sources):
+                vectors = rows[:, k * self.panels.size :].take(bins, axis=1)
                 products = vectors[..., :, None] * vectors[..., None, :]
-                total += products if k else products * fractional[places]
+                total += products if k else products * fractional.take(places)
             matrices.append(total)
         return matrices
 
-    def covariance(self, row: Floats, *, free: bool = False) -> Floats:
-        """The whole of V at one row."""
-        matrix = np.zeros((self.bins, self.bins))
-        groups = self.block_covariances(row[None], free=free)
-        for (bins, _), blocks in zip(self.blocks, groups, strict=True):
-            matrix[bins[:, :, None], bins[:, None, :]] = blocks[0]
-        return matrix
+    def covariance(self, rows: Floats, *, free: bool = False) -> Floats:
+        """The whole of V at one row, or at each of several."""
+        groups = self.block_covariances(rows.reshape(-1, self.width), free=free)
+        matrices = groups[0]
+        if len(self.panels.blocks) > 1:
+            matrices = np.zeros((len(matrices), self.bins, self.bins))
+            for (bins, _), blocks in zip(self.blocks, groups, strict=True):
+                matrices[:, bins[:, :, None], bins[:, None, :]] = blocks
+        return matrices.reshape(*rows.shape[:-1], self.bins, self.bins)
 
-    def mean_and_factor(self, point: Floats, *, free: bool = False) -> tuple[Floats, Floats]:
-        """μ, and the L of V = LᵀL, at one point."""
-        (row,) = self.rows(point[None])
-        return row[: self.bins], upper_factor(self.covariance(row, free=free))
+    def mean_and_factor(self, points: Floats, *, free: bool = False) -> tuple[Floats, Floats]:
+        """μ, and the L of V = LᵀL, at one point or at each of several."""
+        rows = self.rows(points.reshape(-1, len(self.parameters)))
+        rows = rows.reshape(*points.shape[:-1], self.width)
+        means = rows[..., : self.bins]
+        if self._one_factor is None:
+            return means, upper_factor(self.covariance(rows, free=free))
+        scales = means if len(self.kernel.fractional) else np.ones_like(means)
+        return means, self._one_factor * scales[..., None, :]
+
+    @cached_property
+    def _one_factor(self) -> Floats | None:
+        """The factor of a V that is constant, or of the F of one that is wholly fractional."""
+        if self.parts > 1 or len(self._groups):
+            return None
+        constant, fractional = self.budget.constant, self.budget.fractional
+        if not fractional.any():
+            return upper_factor(constant)
+        return None if constant.any() or not self.counted.all() else upper_factor(fractional)
 
     def profile(
         self,
@@ -269,18 +300,23 @@ class JointModel:
         *,
         others: Floats | None = None,
         centres: Floats | None = None,
+        work: Floats | None = None,
     ) -> tuple[Floats, Floats]:
         """Profile `counts` over the nuisances. They and `centres` are one set, or one a row.
 
         Returns the values and the dual variables u. Column 0 of the values is −2 ln L at the row,
         and the rest are the lower bounds that its u gives at `others`, of shape (rows, k, width).
+
+        A `work` that has served before needs no counts: it goes on with the last ones, and starts
+        from the last solution.
         """
-        others = np.zeros((len(rows), 0, self.width)) if others is None else others
+        others = np.empty((len(rows), 0, self.width)) if others is None else others
         duals, values = np.empty((len(rows), self.bins)), np.empty((len(rows), 1 + others.shape[1]))
         counts = np.array(counts, dtype=float, order="C", ndmin=2)
         each = np.empty((len(counts), 0 if centres is None else centres.shape[-1]))
-        each[:] = 0 if centres is None else centres
-        work = state.workspace(self.kernel)
+        if centres is not None:
+            each[:] = centres
+        work = state.workspace(self.kernel) if work is None else work
         profile_rows(self.kernel, work, counts, each, rows, others, duals, values)
         return values, duals
 

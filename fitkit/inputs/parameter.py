@@ -94,10 +94,14 @@ class Parameter:
         low, high = self.limits
         return -np.inf if low is None else low, np.inf if high is None else high
 
+    @property
+    def rounding(self) -> float:
+        """Values that differ by no more than this are one value."""
+        return ROUNDING * max(abs(self.nodes[0]), abs(self.nodes[-1]))
+
     def on_limit(self, value: float) -> bool:
         """Whether `value` is a declared limit, but for rounding."""
-        slack = ROUNDING * np.abs(self.nodes).max()
-        return self.discrete or any(abs(value - bound) <= slack for bound in self.bounds)
+        return self.discrete or any(abs(value - bound) <= self.rounding for bound in self.bounds)
 
     def with_nodes(self, nodes: ArrayLike) -> "Parameter":
         """The same parameter on other nodes."""
@@ -115,8 +119,9 @@ class Parameter:
     def checked(self, values: ArrayLike) -> Floats:
         """Wrapped values, which must be finite and within the limits."""
         array = finite_array(values, f"The value of {self.name!r}")
-        inside = np.clip(array, *self.bounds)
-        outside = np.abs(inside - array) > ROUNDING * np.abs(self.nodes).max()
+        low, high = self.bounds
+        inside = np.minimum(np.maximum(array, low), high)
+        outside = np.abs(inside - array) > self.rounding
         if outside.any():
             raise FitkitError(
                 f"{self.name!r} is {element(array, outside)}, outside its limits {self.limits}. "
@@ -125,7 +130,7 @@ class Parameter:
         if not self.discrete:
             return self.wrap(inside)
         nearest = self.nodes[np.abs(array[..., None] - self.nodes).argmin(axis=-1)]
-        between = np.abs(nearest - array) > ROUNDING * np.abs(self.nodes).max()
+        between = np.abs(nearest - array) > self.rounding
         if between.any():
             raise FitkitError(
                 f"The discrete {self.name!r} is {element(array, between)}. Give one of "
@@ -204,4 +209,7 @@ def describe(parameters: Sequence[Parameter], point: ArrayLike) -> str:
 
 def mesh(axes: Sequence[Floats]) -> Floats:
     """Every combination of the values on `axes`, of shape (*lengths, axes)."""
-    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    points = np.empty((*map(len, axes), len(axes)))
+    for a, values in enumerate(np.ix_(*axes)):
+        points[..., a] = values
+    return points
