@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from scipy.special import bdtr, bdtrc, ndtr
@@ -51,7 +52,7 @@ class Adaptive:
     levels: Collection[float]
     weighted: bool = False
 
-    @property
+    @cached_property
     def looks(self) -> list[int]:
         """The numbers of toys after which a point is looked at."""
         needed = math.ceil(round(TAIL_TOYS / significance_level(max(self.levels)), 6))

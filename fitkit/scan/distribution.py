@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from fitkit.arrays import Floats
+from fitkit.arrays import Bools, Floats
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.inputs.parameter import scalar
 from fitkit.scan.protocols import Status, Tail
@@ -25,14 +25,9 @@ SIGNS = {"upper": (1,), "lower": (-1,), "both": (-1, 1)}
 
 def significance_level(cl: float) -> float:
     """1 − CL, without the rounding that would accept p = 0.1 at 90%."""
-    if not 0 < scalar(cl, "The confidence level") < 1:
+    if not 0 < (cl if isinstance(cl, float) else scalar(cl, "The confidence level")) < 1:
         raise FitkitError(f"The confidence level is {cl!r}. Give a probability, such as 0.9.")
     return round(1 - cl, 15)
-
-
-def to_sigmas(p: float, convention: Convention) -> float:
-    """The Gaussian deviation whose upper tail, or two tails, hold probability `p`."""
-    return float(0.0 - ndtri(p / _tails(convention)))
 
 
 def confidence_level(sigmas: float, convention: Convention) -> float:
@@ -72,7 +67,7 @@ class PValue:
 
     def sigmas(self, convention: Convention) -> float:
         """The significance, "one-sided" or "two-sided"; a lower bound if `bound` is set."""
-        return to_sigmas(self.bound or self.value, convention)
+        return float(0.0 - ndtri((self.bound or self.value) / _tails(convention)))
 
     def __str__(self) -> str:
         return f"< {self.bound:.2g}" if self.bound else f"{self.value:.3g} ± {self.error:.2g}"
@@ -82,7 +77,8 @@ class PValue:
 class Distribution:
     """The statistic at one point: `observed` for the data, and `values[i]` for toy i.
 
-    Toy i is replayed by `source.generate(point, 1, start=i)`.
+    Toy i is replayed by `source.generate(point, 1, start=i)`. The toys are `exact` if they
+    list every outcome, weighted by its probability, so that they have no Monte Carlo error.
     """
 
     point: dict[str, float]
@@ -92,41 +88,48 @@ class Distribution:
     weights: Floats | None
     tail: Tail
     tie_tolerance: float
+    exact: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
 
     @property
-    def failed(self) -> NDArray[np.bool_]:
+    def failed(self) -> Bools:
         """Which toys' fits failed."""
-        return (self.status & Status.FAILED) > 0
+        return self._flagged(Status.FAILED)
 
     @property
     def open_end_share(self) -> float:
         """The share of toys whose fit stopped at an open end."""
-        return float(np.mean(((self.status & Status.OPEN_END) > 0) * self._weights))
+        return self._share(self._flagged(Status.OPEN_END))
 
     @cached_property
     def p_value(self) -> PValue:
         """The p-value of the data. With two tails it is twice the smaller one."""
-        signs, extreme = SIGNS[self.tail], self._extreme()
-        value = min(len(signs) * float(extreme.mean()), 1.0)
+        tails, count, extreme = len(SIGNS[self.tail]), len(self), self._extreme()
+        share = self._share(extreme)
+        certain = self._share(extreme & ~self.failed) if self._has_status else share
         # One toy's worth of error remains where all the toys, or none, are extreme.
-        floor = 1 / len(self) if self.weights is None or not value else 0.0
-        scale = float(extreme.max()) or 1.0  # the square of a tiny weight would underflow
-        spread = scale * float((extreme / scale).std())
-        error = len(signs) * max(spread / math.sqrt(len(self)), floor)
-        certain = min(len(signs) * float((extreme * ~self.failed).mean()), 1.0)
-        bound = None if value else -math.expm1(math.log(1 - BOUND_LEVEL) / len(self))
-        if self.weights is not None and _effective(extreme) < EFFECTIVE_TOYS:
-            bound = self._supported_tail(extreme.mean()) or bound
-            error = error if value else bound or error
-        return PValue(value, error, certain, bound and min(len(signs) * bound, 1.0))
+        error, bound = 1 / count, None if share else -math.expm1(math.log(1 - BOUND_LEVEL) / count)
+        if self.exact:
+            error, bound = 0.0, None
+        elif self.weights is None:
+            error = max(math.sqrt(share * (1 - share) / count), error)
+        else:
+            weights = extreme * self.weights
+            if _effective(weights) < EFFECTIVE_TOYS:
+                bound = self._supported_tail(share) or bound
+            # Scaled, as the square of a tiny weight would underflow.
+            spread = share * float((weights / share).std()) if share else 0.0
+            error = spread / math.sqrt(count) if share else bound or error
+        value, certain = min(tails * share, 1.0), min(tails * certain, 1.0)
+        return PValue(value, tails * error, certain, bound and min(tails * bound, 1.0))
 
     @property
     def extreme_toys(self) -> float:
         """How many toys are as extreme as the data; with weights, (Σw)² / Σw² over those."""
-        return _effective(self._extreme())
+        extreme = self._extreme()
+        return float(extreme.sum()) if self.weights is None else _effective(extreme * self.weights)
 
     def effective_toys(self, size: float) -> float:
         """(Σw)² / Σw² over a tail of probability `size`."""
@@ -146,22 +149,19 @@ class Distribution:
         """The critical value of each tail, an order statistic, and its Monte Carlo error."""
         self.require_toys(cl)
         size = significance_level(cl) / len(SIGNS[self.tail])
+        find = self._plain_quantile if self.weights is None else self._weighted_quantile
         values, errors = [], []
         for sign in SIGNS[self.tail]:
-            ranked, weights = self._ranked(sign)
-            beyond = np.cumsum(weights) / len(self)
-            last = min(int(np.searchsorted(beyond, size * (1 + 1e-12), "right")), len(self) - 1)
-            variance = np.sum(weights[: last + 1] ** 2) / len(self) - beyond[last] ** 2
-            spread = math.sqrt(max(variance, 0.0) / len(self))
-            around = np.searchsorted(beyond, [size - spread, size + spread], "right")
-            outer, inner = ranked[np.minimum(around, len(self) - 1)]
-            values.append(sign * ranked[last])
-            errors.append((outer - inner) / 2 if outer > inner else 0.0)
+            outer, value, inner = find(sign, size * (1 + 1e-12))
+            values.append(sign * value)
+            errors.append((outer - inner) / 2 if outer > inner and not self.exact else 0.0)
         return np.array(values), np.array(errors)
 
     def toys_needed(self, cl: float) -> int:
         """How many toys like these would put `TAIL_TOYS` effective ones in each tail."""
         size = significance_level(cl) / len(SIGNS[self.tail])
+        if self.exact:
+            return 1
         if self.weights is None:
             return math.ceil(round(TAIL_TOYS / size, 6))
         return math.ceil(len(self) * TAIL_TOYS / max(self.effective_toys(size), 1.0))
@@ -178,7 +178,9 @@ class Distribution:
 
     def require_sound_weights(self) -> None:
         """Refuse weights that do not average 1, which those of the true density would."""
-        mean, error = self._weights.mean(), self._weights.std() / math.sqrt(len(self))
+        if self.weights is None:
+            return
+        mean, error = self.weights.mean(), self.weights.std() / math.sqrt(len(self))
         if not abs(mean - 1) <= 6 * error + 1e-9:
             raise FitkitError(
                 f"The weights of the toys at {self.point} average {mean:.4g} ± {error:.2g}, not 1. "
@@ -187,7 +189,7 @@ class Distribution:
 
     def require_closed(self, size: float, ends: str | None) -> None:
         """Refuse a tail of probability `size` that toys miss by stopping on one of the `ends`."""
-        stopped = (self.status & Status.OPEN_END) > 0
+        stopped = self._flagged(Status.OPEN_END)
         for sign in SIGNS[self.tail] if stopped.any() else ():
             order = np.argsort(-self._signed(sign), kind="stable")
             shares = self._weights[order] / len(self) / size
@@ -201,11 +203,48 @@ class Distribution:
                     "Parameter(limits=...)."
                 )
 
-    def _extreme(self) -> Floats:
-        """Each toy's weight if it is as extreme as the data, in the smaller tail; else 0."""
-        signs = SIGNS[self.tail]
-        tails = (self._signed(sign) >= sign * self.observed - self.tie_tolerance for sign in signs)
-        return min((tail * self._weights for tail in tails), key=np.sum)
+    @cached_property
+    def _has_status(self) -> bool:
+        return bool(np.count_nonzero(self.status))
+
+    def _flagged(self, flag: Status) -> Bools:
+        return (self.status & flag.value) > 0
+
+    def _share(self, chosen: Bools) -> float:
+        total = np.count_nonzero(chosen) if self.weights is None else self.weights[chosen].sum()
+        return float(total) / len(self)
+
+    def _extreme(self) -> Bools:
+        """Which toys are as extreme as the data, in the smaller tail."""
+        values, seen, slack = self.values, self.observed, self.tie_tolerance
+        tails = [
+            values >= seen - slack if sign > 0 else values <= seen + slack
+            for sign in SIGNS[self.tail]
+        ]
+        if self._has_status:
+            tails = [tail | self.failed for tail in tails]
+        return min(tails, key=self._share) if len(tails) > 1 else tails[0]
+
+    def _plain_quantile(self, sign: int, size: float) -> list[float]:
+        """The signed value at the edge of a tail, between those one standard deviation away."""
+        count = len(self)
+        beyond = (int(size * count) + 1) / count
+        spread = math.sqrt(max(beyond * (1 - beyond), 0) / count)
+        places = [min(max(int((size + k * spread) * count), 0), count - 1) for k in (-1, 0, 1)]
+        # One copy is sorted in place, so that 1e8 toys need no more.
+        ranked = self._signed(sign)
+        ranked.sort()
+        return [ranked[-1 - place] for place in places]
+
+    def _weighted_quantile(self, sign: int, size: float) -> list[float]:
+        """As `_plain_quantile`."""
+        (ranked, weights), count = self._ranked(sign), len(self)
+        beyond = np.cumsum(weights) / count
+        last = min(int(np.searchsorted(beyond, size, "right")), count - 1)
+        variance = np.sum(weights[: last + 1] ** 2) / count - beyond[last] ** 2
+        spread = math.sqrt(max(variance, 0.0) / count)
+        places = np.searchsorted(beyond, [size - spread, size, size + spread], "right")
+        return ranked[np.minimum(places, count - 1)].tolist()
 
     def _supported_tail(self, least: float) -> float | None:
         """An upper bound on the smallest tail past `least` that has enough effective toys."""
@@ -225,15 +264,16 @@ class Distribution:
 
     def _signed(self, sign: int) -> Floats:
         """Values in which larger is more extreme, failures most of all."""
-        return np.where(self.failed, np.inf, sign * self.values)
+        signed = float(sign) * self.values
+        if self._has_status:
+            signed[self.failed] = np.inf
+        return signed
 
     def _ranked(self, sign: int) -> tuple[Floats, Floats]:
         """Signed values and their weights, the most extreme first."""
         signed = self._signed(sign)
-        if self.weights is None:
-            return np.sort(signed)[::-1], self._weights
         order = np.argsort(-signed, kind="stable")
-        return signed[order], self.weights[order]
+        return signed[order], self._weights[order]
 
 
 def _effective(weights: Floats) -> float:

@@ -3,11 +3,12 @@
 import time
 import warnings
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fitkit.arrays import Floats, Ints
+from fitkit.arrays import Bools, Floats, Ints
 from fitkit.cost.fitters import best_fit
 from fitkit.cost.function import CostFunction
 from fitkit.cost.nested import NestedFitter
@@ -15,7 +16,7 @@ from fitkit.errors import FitkitError, FitkitWarning, unknown_name
 from fitkit.inputs.fingerprint import fingerprint
 from fitkit.inputs.parameter import ROUNDING, position
 from fitkit.kernels.descent import GAP
-from fitkit.scan.protocols import Ranks, Status, Tail
+from fitkit.scan.protocols import Ranks, Tail
 from fitkit.search.fitter import Batch, Fits, Fitter
 from fitkit.threads import Memo, serial_blas
 from fitkit.toys.counts import Toys, as_batch
@@ -83,13 +84,16 @@ class LikelihoodRatio:
     def settings(self) -> dict[str, Any]:
         """What a result records about its statistic."""
         ends = ", ".join(f"{name}={end:g}" for name, end in self.fitter.open_ends)
-        inputs = fingerprint(self.cost.experiments)
         return {
             "fitter": self.fitter.method,
             "profiled": self.profiled,
             "open_ends": ends,
-            "inputs": inputs,
+            "inputs": self._inputs,
         }
+
+    @cached_property
+    def _inputs(self) -> str:
+        return fingerprint(self.cost.experiments)
 
     def complete(self, point: Mapping[str, float]) -> dict[str, float]:
         """The point at which toys are thrown: with the profiled parameters at their fit there."""
@@ -130,14 +134,9 @@ class LikelihoodRatio:
         """The ranks of fitted toys, of which some are the `same` as the data."""
         fitter, data_minimum, _ = self._global.get(None, self._fit_data)
         minimum = np.minimum(np.where(same, data_minimum, fits.minimum), at_point)
-        values, stopped = at_point - minimum, np.zeros(len(points), bool)
-        for name, end in fitter.open_ends:
-            column = position(fitter.parameters, name)
-            stopped |= fits.best[:, column] == end
-            stopped |= (points[:, column] == end) & (name in self.profiled)
+        stopped = on_open_end(fitter, fits.best) | on_open_end(fitter, points, self.profiled)
         stopped &= minimum > self.cost.model.lowest + GAP  # no wider table beats a perfect fit
-        status = np.isnan(values) * Status.FAILED | stopped * Status.OPEN_END
-        return Ranks(values, status.astype(np.uint8))
+        return Ranks.of(at_point - minimum, stopped)
 
     def _fit_data(self) -> tuple[Fitter, float, dict[str, float]]:
         if self._method == "minuit":
@@ -206,6 +205,15 @@ class LikelihoodRatio:
                     f"{name}={points[beyond.argmax(), column]:g} is beyond its nodes, which end "
                     f"at {end:g}, where toy fits stop. Widen the nodes, or declare a limit."
                 )
+
+
+def on_open_end(fitter: Fitter, points: Floats, among: Collection[str] | None = None) -> Bools:
+    """Which points lie on an open end of the fitter's parameters, or of some `among` them."""
+    stopped = np.zeros(len(points), bool)
+    for name, end in fitter.open_ends:
+        if among is None or name in among:
+            stopped |= points[:, position(fitter.parameters, name)] == end
+    return stopped
 
 
 def _distinct(batch: Batch, points: Floats) -> tuple[Ints, Ints]:

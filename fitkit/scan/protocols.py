@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fitkit.arrays import Floats
+from fitkit.arrays import Bools, Floats
 from fitkit.inputs.parameter import Parameter
 
 Tail = Literal["upper", "lower", "both"]
@@ -27,6 +27,12 @@ class Ranks(NamedTuple):
     values: Floats
     status: NDArray[np.uint8]
 
+    @classmethod
+    def of(cls, values: Floats, stopped: Bools | bool = False) -> "Ranks":
+        """Values that are NaN where a fit failed, and which fits `stopped` on an open end."""
+        status = np.isnan(values) * Status.FAILED.value | stopped * Status.OPEN_END.value
+        return cls(values, status.astype(np.uint8))
+
 
 class ToyBatch(Protocol):
     """Toys of any kind. Only the statistic looks inside them."""
@@ -37,7 +43,10 @@ class ToyBatch(Protocol):
 
 
 class ToySource(Protocol):
-    """Throws toys. It is called from several threads at once."""
+    """Throws toys. It is called from several threads at once.
+
+    One whose weighted toys list every outcome says so with an attribute `exact = True`.
+    """
 
     def generate(self, point: Mapping[str, float], n_toys: int, *, start: int = 0) -> ToyBatch:
         """Toys `start` to `start + n_toys` at `point`, each the same however it is asked for."""

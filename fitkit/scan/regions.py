@@ -8,6 +8,7 @@ import numpy as np
 from fitkit.arrays import Bools, Floats
 from fitkit.errors import FitkitError
 from fitkit.inputs.parameter import Parameter, position, scalar
+from fitkit.printing import rounded
 
 
 class Link(NamedTuple):
@@ -60,6 +61,20 @@ class Interval(tuple[float, float]):
         ends = (f"{end:.6g}" + " (open)" * flag for end, flag in zip(self, self.open, strict=True))
         return f"({', '.join(ends)})"
 
+    @property
+    def text(self) -> str:
+        """As in '[0, 2.44 ± 0.05]', with each end's Monte Carlo error."""
+        ends = (
+            rounded(end, error) + f" ± {rounded(error, error)}" * (error > 0) + " (open)" * is_open
+            for end, error, is_open in zip(self, self.errors, self.open, strict=True)
+        )
+        return f"[{', '.join(ends)}]"
+
+
+def degrees_of_freedom(scanned: Sequence[Parameter]) -> int:
+    """What Wilks' theorem is used with: one for each continuous parameter."""
+    return max(sum(not parameter.discrete for parameter in scanned), 1)
+
 
 def closes(parameter: Parameter) -> bool:
     """Whether the nodes go all the way round a period, rather than over a part of it."""
@@ -78,9 +93,9 @@ def link_ends(parameter: Parameter) -> Floats:
 def boundary_links(parameters: Sequence[Parameter], accepted: Bools) -> Iterator[Link]:
     """The links that join an accepted node to a rejected one."""
     for axis, parameter in enumerate(parameters):
-        changes = accepted != np.roll(accepted, -1, axis)
-        for index in np.argwhere(changes).tolist():
-            if index[axis] + 1 < len(link_ends(parameter)) and not parameter.discrete:
+        links = 0 if parameter.discrete else len(link_ends(parameter)) - 1
+        for index in np.argwhere(accepted != np.roll(accepted, -1, axis)).tolist():
+            if index[axis] < links:
                 yield Link(tuple(index), axis)
 
 

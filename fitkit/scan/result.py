@@ -1,8 +1,9 @@
 """The outcome of a scan: p-values, critical surfaces, regions, intervals and contours."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -91,15 +92,15 @@ class ScanResult:
 
     def at(self, point: Mapping[str, float]) -> Distribution:
         """The toys at one node, with their `p_value` and each one's status."""
-        return self.distributions[self.slice_index(point, free=0)[0]]
+        return self.distributions[regions.slice_index(self.parameters, point, free=0)[0]]
 
     def critical(self, cl: float) -> Floats:
         """The critical value at each node. With two tails, a last axis holds lower and upper."""
-        return self._surface(lambda toys: self._critical(toys, cl)[0].squeeze())
+        return self._critical(cl)[0]
 
     def critical_error(self, cl: float) -> Floats:
         """The Monte Carlo error of `critical`."""
-        return self._surface(lambda toys: self._critical(toys, cl)[1].squeeze())
+        return self._critical(cl)[1]
 
     def delta_lnl_crit(self, cl: float) -> Floats:
         """The critical Δ(ln L), which is half of the critical −2 Δ ln L."""
@@ -116,6 +117,7 @@ class ScanResult:
         self, name: str, cl: float, *, at: Mapping[str, float] | None = None
     ) -> list[Interval]:
         """The accepted stretches of `name`, on the slice where the others have the values `at`."""
+        self._require_scanned(name)
         return regions.intervals_at(
             self.parameters, name, at, self._verdicts(cl), self._toy_locator(cl)
         )
@@ -127,13 +129,14 @@ class ScanResult:
     def fixed_threshold_intervals(
         self, name: str, cl: float, *, at: Mapping[str, float] | None = None, dof: int | None = None
     ) -> list[Interval]:
-        """As `intervals`, by Wilks' theorem. `dof` defaults to the number of scanned parameters."""
+        """As `intervals`, by Wilks' theorem. `dof` defaults to one a continuous parameter."""
+        self._require_scanned(name)
         return regions.intervals_at(self.parameters, name, at, *self._wilks(cl, dof))
 
     def fixed_threshold_contours(
         self, cl: float, *, at: Mapping[str, float] | None = None, dof: int | None = None
     ) -> list[Floats]:
-        """As `contours`, by Wilks' theorem. `dof` defaults to the number of scanned parameters."""
+        """As `contours`, by Wilks' theorem. `dof` defaults to one a continuous parameter."""
         return regions.contours_at(self.parameters, at, *self._wilks(cl, dof))
 
     def stops(self, link: Link) -> list[Stop]:
@@ -150,14 +153,34 @@ class ScanResult:
         values.flags.writeable = False
         return values.reshape(self.distributions.shape + values.shape[1:])
 
-    def _critical(self, toys: Distribution, cl: float) -> tuple[Floats, Floats]:
-        self._require_level(toys, cl)
-        return toys.critical(cl)
+    @cached_property
+    def _criticals(self) -> dict[float, Floats]:
+        return {}
+
+    def _critical(self, cl: float) -> Floats:
+        """The critical values, and then their errors."""
+
+        def read(toys: Distribution) -> tuple[Floats, Floats]:
+            self._require_level(toys, cl)
+            return toys.critical(cl)
+
+        if (size := significance_level(cl)) not in self._criticals:
+            both = np.moveaxis(self._surface(read), -2, 0)
+            self._criticals[size] = both[..., 0] if both.shape[-1] == 1 else both
+        return self._criticals[size]
+
+    def _require_scanned(self, name: str) -> None:
+        for role in ("profiled", "fixed"):
+            if name in (self.settings.get(role) or ()):
+                raise FitkitError(
+                    f"{name!r} was {role} in this scan, so it has no interval here. Scan with "
+                    f"over=[{name!r}] for one."
+                )
 
     def _require_level(self, toys: Distribution, cl: float) -> None:
         """Refuse a level that the scan was not run for, or that these toys do not support."""
         size, levels = significance_level(cl), self.settings.get("adaptive")
-        if levels and not np.isclose(size, 1 - np.array(levels), rtol=1e-6, atol=0).any():
+        if levels and not any(math.isclose(size, 1 - level, rel_tol=1e-6) for level in levels):
             raise FitkitError(
                 f"This adaptive scan threw only the toys that CL {', '.join(map(repr, levels))} "
                 f"needs, so it cannot give {cl!r}. Scan with adaptive={[*levels, cl]}."
@@ -190,16 +213,26 @@ class ScanResult:
         return pair
 
     def _toy_locator(self, cl: float) -> Locator:
+        @cache
+        def line(before: tuple[int, ...], after: tuple[int, ...]) -> list[Stop]:
+            axis = len(before)
+            nodes = self.distributions[(*before, slice(None), *after)]
+            ends = regions.link_ends(self.parameters[axis]).tolist()
+            stops = [Stop(end, nodes[i % len(nodes)]) for i, end in enumerate(ends)]
+            links = (Link((*before, i, *after), axis) for i in range(len(nodes)))
+            between = [s for link in links if link in self.added for s in self.stops(link)[1:-1]]
+            return sorted(stops + between, key=lambda stop: stop.position)
+
         def locate(link: Link) -> Crossing:
-            before, after = link.node[: link.axis], link.node[link.axis + 1 :]
-            steps = range(len(regions.link_ends(self.parameters[link.axis])) - 1)
-            line = [s for i in steps for s in self.stops(Link((*before, i, *after), link.axis))]
-            return crossing(*self._edge(link, cl), line, significance_level(cl))
+            stops = line(link.node[: link.axis], link.node[link.axis + 1 :])
+            return crossing(*self._edge(link, cl), stops, significance_level(cl))
 
         return locate
 
     def _wilks(self, cl: float, dof: int | None) -> tuple[Bools, Locator]:
-        threshold = chdtri(dof or len(self.parameters), significance_level(cl))
+        threshold = chdtri(
+            dof or regions.degrees_of_freedom(self.parameters), significance_level(cl)
+        )
 
         def locate(link: Link) -> Crossing:
             stops = self.stops(link)
@@ -210,11 +243,6 @@ class ScanResult:
             return Crossing(stops[i].position + step * excess[i] / (excess[i] - excess[i + 1]), 0.0)
 
         return self.observed <= threshold, locate
-
-    def slice_index(
-        self, at: Mapping[str, float] | None, *, free: int
-    ) -> tuple[tuple[Any, ...], list[int]]:
-        return regions.slice_index(self.parameters, at, free=free)
 
 
 def require_closed_edge(

@@ -11,11 +11,11 @@ import numpy as np
 from fitkit.arrays import Floats
 from fitkit.errors import FitkitError
 from fitkit.execution.checkpoint import Checkpoint, Round
-from fitkit.execution.chunks import Answer, Chunk, Job, Point, chunks_of, cuts
+from fitkit.execution.chunks import CHUNK, Answer, Chunk, Job, Point, chunks_of, cuts
 from fitkit.execution.pools import Answers, ExecutorLike, Pool
 from fitkit.files.paths import PathLike
 from fitkit.scan.distribution import Distribution
-from fitkit.scan.protocols import Statistic, Status, ToySource
+from fitkit.scan.protocols import Statistic, ToySource
 from fitkit.threads import serial_blas
 
 __all__ = ["CheckpointLike", "ExecutorLike", "Point", "Progress", "Runner"]
@@ -105,7 +105,7 @@ class Runner:
             held = checkpoint.read(round_)
 
         points = [self._complete(point) for point in points]
-        observed = self._observed(points)
+        observed = self.observed(points)
         self._tally.planned += n_toys * len(points)
         filling: dict[int, _Filling] = {}
         full: dict[int, Distribution] = {}
@@ -125,12 +125,15 @@ class Runner:
     def _complete(self, point: Point) -> Point:
         return getattr(self.statistic, "complete", dict)(point)
 
-    def _observed(self, points: Sequence[Point]) -> Floats:
-        columns = {name: np.array([point[name] for point in points]) for name in points[0]}
-        observed = np.broadcast_to(self.statistic.observed(columns), len(points))
-        for point, value in zip(points, observed, strict=True):
-            if np.isnan(value):
-                raise FitkitError(f"The data's statistic is NaN at {point}. Check the model there.")
+    def observed(self, points: Sequence[Point]) -> Floats:
+        """The data's statistic, a chunk of points at a time, as each needs a copy of the data."""
+        observed = np.empty(len(points))
+        for first in range(0, len(points), CHUNK):
+            some = points[first : first + CHUNK]
+            columns = {name: np.array([point[name] for point in some]) for name in some[0]}
+            observed[first : first + CHUNK] = self.statistic.observed(columns)
+        for i in np.flatnonzero(np.isnan(observed)):
+            raise FitkitError(f"The data's statistic is NaN at {points[i]}. Check the model there.")
         return observed
 
     def _fit(
@@ -146,15 +149,14 @@ class Runner:
             self._checkpoint.end(round_)
 
     def _gather(self, point: Point, observed: float, start: int, own: "_Filling") -> Distribution:
-        own.status[np.isnan(own.values)] |= np.uint8(Status.FAILED)
         tail, tolerance = self.statistic.tail, self.statistic.tie_tolerance
-        toys = Distribution(point, observed, own.values, own.status, own.weights, tail, tolerance)
-        failed = (own.status & np.uint8(Status.FAILED)) > 0
-        if failed.sum() > FAILURE_SHARE * len(toys):
+        arrays, exact = (own.values, own.status, own.weights), getattr(self.source, "exact", False)
+        toys = Distribution(point, observed, *arrays, tail, tolerance, exact)
+        if (failures := np.count_nonzero(toys.failed)) > FAILURE_SHARE * len(toys):
             raise FitkitError(
-                f"{failed.sum()} of {len(toys)} toy fits failed at {point}. Replay the first with "
-                f"scanner.source.generate(point, 1, start={start + failed.argmax()}) and check "
-                "the model there."
+                f"{failures} of {len(toys)} toy fits failed at {point}. Replay the first with "
+                f"scanner.source.generate(point, 1, start={start + toys.failed.argmax()}) and "
+                "check the model there."
             )
         return toys
 
@@ -170,7 +172,8 @@ class _Filling:
     def put(self, first: int, answer: Answer) -> bool:
         """Whether that was the last chunk."""
         rows = slice(first, first + len(answer.values))
-        self.values[rows], self.status[rows] = answer.values, answer.status
+        self.values[rows] = answer.values
+        self.status[rows] = answer.status | np.isnan(answer.values)  # Status.FAILED is 1
         if answer.weights is not None:
             if self.weights is None:
                 self.weights = np.ones(len(self.values))

@@ -1,7 +1,6 @@
 """The Neyman construction over a grid of points."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
@@ -11,10 +10,9 @@ from fitkit.arrays import Floats, whole_number
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.inputs.parameter import Parameter, checked_values, mesh, position, scalar
 from fitkit.scan.adaptive import Adaptive, Uniform
-from fitkit.scan.crossings import bracket
 from fitkit.scan.distribution import SIGNS, significance_level
 from fitkit.scan.protocols import Statistic, ToySource
-from fitkit.scan.regions import boundary_links
+from fitkit.scan.refinement import refined
 from fitkit.scan.result import ScanResult
 from fitkit.scan.runner import CheckpointLike, ExecutorLike, Point, Progress, Runner
 from fitkit.scan.significance import Significance, estimate
@@ -83,6 +81,7 @@ class FCScanner:
         over: Mapping[str, ArrayLike] | Iterable[str] | None = None,
         fixed: Mapping[str, float] | None = None,
         refine: float | Iterable[float] | None = None,
+        precision: float | None = None,
         adaptive: float | Iterable[float] | None = None,
         up_to: float | None = None,
         workers: int | None = None,
@@ -104,6 +103,10 @@ class FCScanner:
             Confidence levels at whose edges points are added between the nodes. The default is
             0.68 and 0.90, and with one parameter also 0.95 and 0.99; or the levels of `adaptive`,
             or else of `up_to`.
+        precision
+            Points are added until those on either side of an edge differ by under this share of
+            their value. By default a link is halved 7 times, or 3 with several parameters, and
+            no more once its two p-values agree within their errors.
         adaptive
             The only confidence levels that the result is to give. Each node then gets toys until
             its verdicts are settled, `n_toys` at most.
@@ -127,6 +130,8 @@ class FCScanner:
         require_size(scanned, n_toys)
         if up_to is not None and self.device != "cpu":
             raise FitkitError("The GPU throws no weighted toys. Leave out `up_to` or `device`.")
+        if precision is not None and not 0 < scalar(precision, "The precision") < 1:
+            raise FitkitError(f"The precision is {precision!r}. Give a share, such as 0.01.")
         settled, levels = _levels(refine, adaptive, up_to, len(scanned))
 
         statistic = self.statistic_for([parameter.name for parameter in scanned], fixed)
@@ -146,12 +151,7 @@ class FCScanner:
         settings |= self.settings_for(statistic)
         best_fit = getattr(statistic, "best_fit", None)
         result = ScanResult(scanned, distributions, {}, settings, best_fit)
-        if isinstance(rounds, Adaptive) and len(scanned) > 1:
-            # A contour has many links, and its neighbours already steady each one.
-            rounds = replace(rounds, n_toys=min(n_toys, max(n_toys // 4, 4 * rounds.looks[0])))
-        for _ in range(7 if len(scanned) == 1 else 3):
-            result = _bisected(result, levels, runner, rounds)
-        return result
+        return refined(result, levels, runner, rounds, precision)
 
     def p_value(
         self,
@@ -286,24 +286,3 @@ def listed_levels(levels: Any) -> list[float]:
     for cl in listed:
         significance_level(cl)
     return list(dict.fromkeys(map(float, listed)))
-
-
-def _bisected(
-    result: ScanResult, levels: Iterable[float], runner: Runner, rounds: Uniform | Adaptive
-) -> ScanResult:
-    """The result with a point added halfway across each edge of a region that is still coarse."""
-    wanted = {}
-    for cl in levels:
-        size = significance_level(cl)
-        for link in boundary_links(result.parameters, result.p_values > size):
-            inside, outside = bracket(result.stops(link), size)
-            if not rounds.pins(inside, outside, cl):
-                middle = (inside.position + outside.position) / 2
-                point = result.distributions[link.node].point
-                wanted[link, middle] = point | {result.parameters[link.axis].name: middle}
-    if not wanted:
-        return result
-    added = dict(result.added)
-    for (link, _), toys in zip(wanted, rounds.run(runner, list(wanted.values())), strict=True):
-        added[link] = (*added.get(link, ()), toys)
-    return replace(result, added=added)

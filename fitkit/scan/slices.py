@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from fitkit.errors import FitkitError
-from fitkit.scan.regions import Link
+from fitkit.scan.regions import Link, slice_index
 from fitkit.scan.result import ScanResult
 
 
@@ -18,7 +18,8 @@ def sliced(result: ScanResult, at: Mapping[str, float] | None) -> ScanResult:
     """
     if not at:
         return result
-    index, axes = result.slice_index(at, free=sum(p.name not in at for p in result.parameters))
+    free = sum(parameter.name not in at for parameter in result.parameters)
+    index, axes = slice_index(result.parameters, at, free=free)
     if not axes:
         raise FitkitError(f"The slice at {dict(at)} is a single node. Leave a parameter out of it.")
     held = [axis for axis in range(len(index)) if axis not in axes]

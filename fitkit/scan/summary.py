@@ -7,8 +7,7 @@ import numpy as np
 
 from fitkit.errors import FitkitError
 from fitkit.inputs.parameter import Parameter
-from fitkit.printing import Part, Table, rounded
-from fitkit.scan.regions import Interval
+from fitkit.printing import Part, Table
 from fitkit.scan.result import ScanResult
 from fitkit.scan.slices import branches, held_values
 
@@ -34,7 +33,7 @@ def scan_tables(result: ScanResult, levels: Iterable[float] | None = None) -> li
         if key not in ("fixed", "profiled") and _setting(value)
     ]
     toys = list(result.distributions.flat)
-    total, failed = sum(map(len, toys)), sum(int(own.failed.sum()) for own in toys)
+    total, failed = sum(map(len, toys)), sum(np.count_nonzero(own.failed) for own in toys)
     title = f"Scan of {len(toys):,} nodes with {total:,} toys"
     title += f", of which {failed:,} failed and count as extreme" * bool(failed)
     chosen = result.settings.get("refine") or [0.90] if levels is None else levels
@@ -81,16 +80,7 @@ def _region(result: ScanResult, cl: float) -> str:
         if first.discrete:
             parts = [f"{node:g}" for node in first.nodes[accepted]]
         else:
-            parts = [_interval(interval) for interval in result.intervals(first.name, cl)]
+            parts = [interval.text for interval in result.intervals(first.name, cl)]
     except FitkitError as error:
         return f"refused. {error}"
     return " and ".join(parts) or "no node is accepted"
-
-
-def _interval(interval: Interval) -> str:
-    """As in '[0, 2.44 ± 0.05]', with each end's Monte Carlo error."""
-    ends = [
-        rounded(end, error) + f" ± {rounded(error, error)}" * (error > 0) + " (open)" * is_open
-        for end, error, is_open in zip(interval, interval.errors, interval.open, strict=True)
-    ]
-    return f"[{', '.join(ends)}]"

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from fitkit.arrays import Floats
 from fitkit.errors import FitkitError
 from fitkit.inputs.parameter import Parameter
-from fitkit.printing import Part, Table, as_html, as_text, rounded
+from fitkit.printing import Part, Table, as_html, as_text
 from fitkit.studies.surface import Surface
 
 SIGMAS = (-2, -1, 0, 1, 2)
@@ -104,12 +104,4 @@ def _region(surface: Surface, cl: float) -> str:
         found = surface.intervals(first.name, cl)
     except FitkitError as error:
         return f"refused. {error}"
-    texts = [
-        ", ".join(
-            (f"{rounded(end, error)} ± {rounded(error, error)}" if error else f"{end:.4g}")
-            + " (open)" * is_open
-            for end, error, is_open in zip(ends, ends.errors, ends.open, strict=True)
-        )
-        for ends in found
-    ]
-    return " and ".join(f"{first.name} in [{text}]" for text in texts) or "no node"
+    return " and ".join(f"{first.name} in {interval.text}" for interval in found) or "no node"

@@ -16,6 +16,7 @@ from fitkit.scan.adaptive import Adaptive
 from fitkit.scan.distribution import Distribution, significance_level
 from fitkit.scan.likelihood_ratio import LikelihoodRatio
 from fitkit.scan.protocols import Ranks, Tail
+from fitkit.scan.regions import degrees_of_freedom
 from fitkit.scan.result import require_closed_edge
 from fitkit.scan.runner import Point, Progress, Runner
 from fitkit.scan.scanner import FCScanner, grid_points, listed_levels, on_grid, require_size
@@ -24,7 +25,6 @@ from fitkit.studies.parts import (
     EXPERIMENTS,
     completed,
     counted_parts,
-    degrees_of_freedom,
     factory_for,
 )
 from fitkit.threads import ordered_map, worker_count

@@ -9,11 +9,11 @@ from scipy.special import chdtrc
 
 from fitkit.arrays import Floats, whole_number
 from fitkit.cost.fitters import best_fit
-from fitkit.inputs.parameter import checked_values, position
+from fitkit.inputs.parameter import checked_values
 from fitkit.kernels.descent import GAP
 from fitkit.scan.distribution import Distribution, PValue
-from fitkit.scan.likelihood_ratio import LikelihoodRatio
-from fitkit.scan.protocols import Ranks, Status, Tail
+from fitkit.scan.likelihood_ratio import LikelihoodRatio, on_open_end
+from fitkit.scan.protocols import Ranks, Tail
 from fitkit.scan.result import require_closed_edge
 from fitkit.scan.scanner import FCScanner, require_size
 from fitkit.studies.parts import counted_parts
@@ -42,12 +42,9 @@ class LeastCost:
                 batch, points[:, [p.name not in self.fixed for p in self.parameters]]
             )
         same = (batch.counts == self.cost.counts).all(axis=1) & (not batch.centres.size)
-        values, stopped = np.where(same, self.minimum, fits.minimum), np.zeros(len(same), bool)
-        for name, end in self.fitter.open_ends:
-            stopped |= fits.best[:, position(self.fitter.parameters, name)] == end
-        stopped &= values > self.cost.model.lowest + GAP
-        status = np.isnan(values) * Status.FAILED | stopped * Status.OPEN_END
-        return Ranks(values, status.astype(np.uint8))
+        values = np.where(same, self.minimum, fits.minimum)
+        imperfect = values > self.cost.model.lowest + GAP
+        return Ranks.of(values, on_open_end(self.fitter, fits.best) & imperfect)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

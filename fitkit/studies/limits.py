@@ -11,10 +11,10 @@ from fitkit.arrays import Floats, whole_number
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.inputs.parameter import checked_values, position
 from fitkit.scan.distribution import TAIL_TOYS, Distribution
-from fitkit.scan.likelihood_ratio import LikelihoodRatio
-from fitkit.scan.protocols import Ranks, Status, Tail
+from fitkit.scan.likelihood_ratio import LikelihoodRatio, on_open_end
+from fitkit.scan.protocols import Ranks, Tail
 from fitkit.scan.runner import Point
-from fitkit.scan.scanner import FCScanner, grid_points, require_size
+from fitkit.scan.scanner import FCScanner, grid_points, on_grid, require_size
 from fitkit.search.fitter import Fitter
 from fitkit.studies.bands import (
     LEAST_EXPERIMENTS,
@@ -51,11 +51,15 @@ class OneSidedRatio:
         self._names = [parameter.name for parameter in self.parameters]
         self._tested = [n for n in self._names if n not in self.fixed and n not in self.profiled]
         self._fitters: Memo[Any, Fitter] = Memo(8)
+        self._observed: dict[tuple[float, ...], float] = {}
 
     def observed(self, points: Mapping[str, Floats]) -> Floats:
         """q̃ of the data at each point."""
-        each = (dict(zip(points, row, strict=True)) for row in zip(*points.values(), strict=True))
-        return np.array([self.rank(Toys(own, self.cost.counts[None])).values[0] for own in each])
+        rows = list(zip(*points.values(), strict=True))
+        for row in (row for row in rows if row not in self._observed):
+            data = Toys(dict(zip(points, row, strict=True)), self.cost.counts[None])
+            self._observed[row] = self.rank(data).values[0]
+        return np.array([self._observed[row] for row in rows])
 
     def rank(self, toys: Toys) -> Ranks:
         """q̃ of toys that share one point."""
@@ -71,12 +75,8 @@ class OneSidedRatio:
                 for own in fitters
             )
         below = free.best[:, position(fitters[1].parameters, self.strength)] < point[self.strength]
-        values, stopped = np.maximum(held.minimum - free.minimum, 0) * below, below & False
-        for fitter, fits in zip(fitters, (held, free), strict=True):
-            for name, end in fitter.open_ends:
-                stopped |= below & (fits.best[:, position(fitter.parameters, name)] == end)
-        status = np.isnan(values) * Status.FAILED | stopped * Status.OPEN_END
-        return Ranks(values, status.astype(np.uint8))
+        stopped = on_open_end(fitters[0], held.best) | on_open_end(fitters[1], free.best)
+        return Ranks.of(np.maximum(held.minimum - free.minimum, 0) * below, stopped & below)
 
     def _holding(self, values: Point) -> Fitter:
         whole = self.ratio.fitter
@@ -139,14 +139,17 @@ def cls(
     scanned = scanner.scanned({strength: parameter.nodes} if over is None else over, fixed)
     if strength not in (names := [p.name for p in scanned]):
         raise FitkitError(f"`over` has {names}, and not the strength {strength!r}. Add it.")
+    require_size(scanned, 1)
     narrowed: Any = scanner.statistic_for(names, fixed)
-    statistic, points = OneSidedRatio(narrowed, strength), grid_points(scanned, fixed)
+    # The strength runs fastest, as its points share the table in which it is fitted.
+    walked = sorted(scanned, key=lambda parameter: parameter.name == strength)
+    statistic, points = OneSidedRatio(narrowed, strength), grid_points(walked, fixed)
+    order = np.moveaxis(on_grid(walked, range(len(points)), int), -1, names.index(strength))
     background = Background(factory, statistic, parameter.limits[0])
     truth = {strength: background.none}
     settings: dict[str, Any] = {"method": method, "truth": truth, "fixed": fixed}
-    shape, nodes = tuple(len(p.nodes) for p in scanned), None
+    nodes = None
     if method == "asymptotic":
-        require_size(scanned, 1)
         settings |= factory.thrower.settings | statistic.settings
         values = np.array([_asymptotic(background, statistic.complete(point)) for point in points])
         errors = np.zeros_like(values)
@@ -159,9 +162,9 @@ def cls(
         without = runner.using("background", source=background).run(points, n_toys, EXPERIMENTS)
         pairs = [_from_toys(*own) for own in zip(signal, without, strict=True)]
         values, errors = np.array(pairs).swapaxes(0, 1)
-        nodes = np.fromiter(signal, object).reshape(shape)
+        nodes = np.fromiter(signal, object)[order]
     *bands, observed = (
-        Surface(scanned, own.reshape(shape), error.reshape(shape), nodes, settings)
+        Surface(scanned, own[order], error[order], nodes, settings)
         for own, error in zip(values.T, errors.T, strict=True)
     )
     return Bands(scanned, dict(zip(SIGMAS, bands, strict=True)), observed, None, "CLs", settings)

@@ -1,6 +1,6 @@
 """The pieces from which the studies are put together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 from fitkit.arrays import Floats
 from fitkit.cost.function import CostFunction
 from fitkit.errors import FitkitError
-from fitkit.inputs.parameter import Parameter
 from fitkit.scan.aiming import can_aim
 from fitkit.scan.likelihood_ratio import LikelihoodRatio
 from fitkit.scan.protocols import ToySource
@@ -37,11 +36,6 @@ def completed(scanner: FCScanner, point: Point, fixed: Point) -> Point:
     """A point, with the parameters that it leaves out at their fit to the data."""
     statistic = scanner.statistic_for(point, fixed)
     return getattr(statistic, "complete", dict)(point | fixed)
-
-
-def degrees_of_freedom(scanned: Sequence[Parameter]) -> int:
-    """What Wilks' theorem is used with: one for each continuous parameter."""
-    return max(sum(not parameter.discrete for parameter in scanned), 1)
 
 
 def with_counts(cost: CostFunction, counts: Floats) -> CostFunction:

@@ -11,6 +11,7 @@ from fitkit.arrays import Floats, whole_number
 from fitkit.cost.function import CostFunction
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.inputs.parameter import Parameter, checked_values, position
+from fitkit.scan.regions import degrees_of_freedom
 from fitkit.scan.runner import Point
 from fitkit.scan.scanner import FCScanner, grid_points, on_grid, require_size
 from fitkit.studies.bands import (
@@ -26,7 +27,6 @@ from fitkit.studies.parts import (
     ThrownAt,
     completed,
     counted_parts,
-    degrees_of_freedom,
     factory_for,
     with_counts,
 )
@@ -79,6 +79,7 @@ def sensitivity(
         raise unknown_name("method", method, METHODS)
     fixed = checked_values(ratio.parameters, fixed or {})
     scanned = scanner.scanned(over, fixed)
+    require_size(scanned, 1)
     truth = scanner.tested(truth, None)[0]
     truth = completed(scanner, truth, {name: x for name, x in fixed.items() if name not in truth})
     axis = _limit_axis(scanned, truth, limit_on)
@@ -91,11 +92,9 @@ def sensitivity(
     settings: dict[str, Any] = {"method": method, "truth": truth, "fixed": fixed}
     settings["limit_on"] = None if axis is None else scanned[axis].name
     if method == "asimov":
-        require_size(scanned, 1)
         settings |= statistic.settings
         points = [statistic.complete(point) for point in points]
-        columns = {name: np.array([point[name] for point in points]) for name in points[0]}
-        typical = on_grid(scanned, statistic.observed(columns), float)
+        typical = on_grid(scanned, blind.runner(statistic).observed(points), float)
         bounded = axis is not None and scanned[axis].on_limit(truth[scanned[axis].name])
         edges = _running_most(_asymptotic(typical, scanned, axis, bounded), axis, 1)
         values = np.concatenate([edges, [chdtrc(degrees_of_freedom(scanned), typical)]])

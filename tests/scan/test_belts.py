@@ -1,5 +1,6 @@
 """The scanner on its two protocols alone: belts ranked by an estimator."""
 
+import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from scipy import stats
 
 from fitkit import FCScanner, FitkitError, Parameter, ToyFactory
+from fitkit.scan.distribution import Distribution
 from fitkit.scan.protocols import Ranks, Status
 
 
@@ -127,3 +129,48 @@ def test_progress_ends_at_its_total():
     scan(Counting(3, "lower"), 300, progress=lambda *call: calls.append(call))
     assert calls[0] == (300, 3900)
     assert calls[-1][0] == calls[-1][1] > 3900
+
+
+@pytest.mark.parametrize("tail", ["upper", "lower", "both"])
+@pytest.mark.parametrize("n_toys", [200, 1000, 1237])
+def test_weights_of_one_change_nothing(tail, n_toys):
+    rng = np.random.default_rng(n_toys)
+    values, status = rng.normal(size=n_toys).round(2), (rng.random(n_toys) < 0.005).astype(np.uint8)
+    plain, weighted = (
+        Distribution({}, 0.3, values, status, weights, tail, 1e-9)
+        for weights in (None, np.ones(n_toys))
+    )
+    for cl in (0.5, 0.68, 0.9):
+        assert np.array(plain.critical(cl)) == pytest.approx(np.array(weighted.critical(cl)))
+    for name in ("value", "error", "without_failures"):
+        assert getattr(plain.p_value, name) == pytest.approx(getattr(weighted.p_value, name))
+
+
+def test_a_critical_value_takes_one_copy_of_the_toys():
+    values = np.random.default_rng(0).normal(size=1_000_000)
+    toys = Distribution({}, 1.0, values, np.zeros(len(values), np.uint8), None, "both", 0.0)
+    tracemalloc.start()
+    critical, p = toys.critical(0.9)[0], toys.p_value.value
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.2 * values.nbytes
+    assert [*critical, p] == pytest.approx([-1.645, 1.645, 0.3173], abs=0.01)
+
+
+class EveryCount(Counting):
+    exact = True
+
+    def generate(self, point, n_toys, *, start=0):
+        n = np.arange(start, start + n_toys)
+        return Counts(n, 60 * stats.poisson.pmf(n, point["mean"]))
+
+
+@pytest.mark.parametrize("cl", [0.9, 1 - 1e-6])
+def test_exact_toys_give_any_level_to_the_precision_asked_for(cl):
+    experiment = EveryCount(1, "both", nodes=[0, 1, 25])
+    result = FCScanner(experiment, experiment).scan(60, refine=cl, precision=0.01)
+    (interval,) = result.intervals("mean", cl)
+    exact = stats.gamma.ppf((1 - cl) / 2, 1), stats.gamma.ppf((1 + cl) / 2, 2)
+    assert interval == pytest.approx(exact, rel=1e-4)
+    assert interval.errors == (0, 0)
+    assert not result.p_errors.any()

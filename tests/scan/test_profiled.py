@@ -182,3 +182,22 @@ def test_many_parameters_go_through_minuit_with_the_same_answers():
     exact = [least(n, [0.1]) - least(n, []) for n in toys.counts]
     assert result.distributions[0].values == pytest.approx(exact, abs=0.01)
     assert result.settings["fitter"] == "multistart"
+
+
+def test_a_parameter_that_was_not_scanned_has_no_interval():
+    model = Model.from_function([X, OFFSET], lambda x, offset: 1e6 + 1e3 * np.array([x, offset]))
+    cost = CostFunction(model, [1e6, 1e6])
+    scanner = FCScanner(cost, ToyFactory(cost, seed=1))
+    for role, fixed in (("profiled", {}), ("fixed", {"offset": 0})):
+        result = scanner.scan(100, over={"x": [0, 1]}, fixed=fixed, refine=[])
+        with pytest.raises(FitkitError, match=rf"'offset' was {role}.*over=\['offset'\]"):
+            result.intervals("offset", 0.9)
+
+
+def test_a_discrete_parameter_is_no_degree_of_freedom_for_wilks():
+    sign = Parameter("sign", [-1, 1], discrete=True)
+    model = Model.from_function([X, sign], lambda x, sign: 1e6 + 1e3 * np.array([x, sign]))
+    cost = CostFunction(model, [1e6, 1.001e6])
+    result = FCScanner(cost, ToyFactory(cost, seed=1)).scan(1, refine=[])
+    (interval,) = result.fixed_threshold_intervals("x", 0.9, at={"sign": 1})
+    assert interval == pytest.approx((-1.645, 1.645), abs=0.01)
