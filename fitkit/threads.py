@@ -89,5 +89,8 @@ class Memo(Generic[Task, Answer]):
                     cell.append(make())
             return cell[0]
 
+    def __contains__(self, key: Task) -> bool:
+        return bool(self._cells.get(key))
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_locks": {}}

@@ -17,11 +17,16 @@ from fitkit.search.table import TableTooLargeError, tabulate
 MAX_BRANCHES = 256
 
 
-def make_fitter(model: JointModel, fixed: Mapping[str, float], method: str) -> Fitter:
-    """The fitter of the parameters that are not fixed. "auto" is compiled if a table can be had."""
+def make_fitter(
+    model: JointModel, fixed: Mapping[str, float], method: str, counts: Floats | None = None
+) -> Fitter:
+    """The fitter of the parameters that are not fixed. "auto" is compiled if a table can be had.
+
+    With `counts` it is far quicker to make, and good for them alone.
+    """
     if method == "auto":
         try:
-            return make_fitter(model, fixed, "compiled")
+            return make_fitter(model, fixed, "compiled", counts)
         except TableTooLargeError:
             return make_fitter(model, fixed, "multistart")
     free = [parameter for parameter in model.parameters if parameter.name not in fixed]
@@ -34,7 +39,9 @@ def make_fitter(model: JointModel, fixed: Mapping[str, float], method: str) -> F
                 f"limit of {MAX_BRANCHES}. Fix some, or make them continuous."
             )
         branches = {
-            key: make_fitter(model, dict(fixed) | dict(zip(discrete, key, strict=True)), method)
+            key: make_fitter(
+                model, dict(fixed) | dict(zip(discrete, key, strict=True)), method, counts
+            )
             for key in product(*discrete.values())
         }
         return Branches(free, branches)
@@ -42,7 +49,7 @@ def make_fitter(model: JointModel, fixed: Mapping[str, float], method: str) -> F
         return RowFitter(model, model.rows(np.array([[fixed[p.name] for p in model.parameters]])))
     if method == "multistart":
         return MultiStartFitter(model, fixed)
-    return TableFitter(tabulate(model, fixed))
+    return TableFitter(tabulate(model, fixed, counts))
 
 
 def best_fit(fitter: Fitter, counts: Floats) -> tuple[float, dict[str, float]]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +23,7 @@ from fitkit.inputs.model import Model
 from fitkit.inputs.parameter import checked_values, describe
 from fitkit.kernels.state import FLOOR
 from fitkit.search.fitter import Fitter
-from fitkit.threads import Memo
+from fitkit.threads import Memo, serial_blas
 
 MAX_COUNT = 1e12  # in a bin; beyond it, rounding shows in −2 ln L
 
@@ -103,16 +104,21 @@ class CostFunction(Likelihood):
         minos
             Whether to find the MINOS errors too.
         """
-        fixed = checked_values(self.parameters, fixed or {})
-        return global_fit(self, self.labels, self.fitter(fixed), fixed, minos=minos)
+        fixed = self._checked(fixed or {})
+        known = self.fitter(fixed) if ("auto", frozenset(fixed.items())) in self._fitters else None
+        with serial_blas():
+            return global_fit(self, self.labels, fixed, known, minos=minos)
 
     def fitter(self, fixed: Mapping[str, float], method: str = "auto") -> Fitter:
-        """The global fitter of the parameters that are not fixed. The latest few are kept."""
-        self.point(
-            {parameter.name: parameter.nodes[0] for parameter in self.parameters} | dict(fixed)
-        )
-        key = method, frozenset(fixed.items())
+        """The toys' fitter of the parameters that are not fixed. The latest few are kept."""
+        key = method, frozenset(self._checked(fixed).items())
         return self._fitters.get(key, lambda: make_fitter(self.model, fixed, method))
+
+    def _checked(self, fixed: Mapping[str, float]) -> dict[str, float]:
+        values = checked_values(self.parameters, fixed)
+        if values:
+            self.point({p.name: p.nodes[0] for p in self.parameters} | values)  # within a grid?
+        return values
 
 
 def combine(*costs: CostFunction, shared: Iterable[str] | None = None) -> CostFunction:
@@ -125,6 +131,7 @@ def combine(*costs: CostFunction, shared: Iterable[str] | None = None) -> CostFu
     """
     if not costs or not all(isinstance(cost, CostFunction) for cost in costs):
         raise FitkitError(f"combine got {costs!r}. Give CostFunctions as separate arguments.")
+    _require_distinct_data([experiment for cost in costs for experiment in cost.experiments])
     users = Counter(name for cost in costs for name in _source_names(cost))
     common = sorted(name for name, count in users.items() if count > 1)
     if common and shared is None:
@@ -148,6 +155,19 @@ def combine(*costs: CostFunction, shared: Iterable[str] | None = None) -> CostFu
     joint = CostFunction.__new__(CostFunction)
     joint._set_up(experiments)
     return joint
+
+
+def _require_distinct_data(experiments: Sequence[Experiment]) -> None:
+    """Refuse bins of one `Dataset` that enter twice. Equal counts alone may be chance."""
+    for (label, first), (other, second) in combinations(
+        zip(_labels(experiments), (e.data for e in experiments), strict=True), 2
+    ):
+        if first.counts is second.counts and (first.used & second.used).any():
+            raise FitkitError(
+                f"{label!r} and {other!r} have the very same dataset, so the sum would count it "
+                "twice. Add each cost once. If they are separate measurements with equal counts, "
+                "make a cost with a new Dataset for each."
+            )
 
 
 def checked_experiment(

@@ -1,6 +1,6 @@
 """Global fits for models too large to tabulate: MIGRAD from several well-spread good starts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from iminuit import Minuit
@@ -8,6 +8,7 @@ from iminuit import Minuit
 from fitkit.arrays import Floats
 from fitkit.cost.likelihood import Likelihood
 from fitkit.inputs.joint import JointModel
+from fitkit.inputs.section import Section
 from fitkit.search.fitter import Batch, Fits, Fitter
 from fitkit.threads import Memo
 
@@ -22,75 +23,63 @@ class MultiStartFitter:
     method = "multistart"
 
     def __init__(self, model: JointModel, fixed: Mapping[str, float]) -> None:
-        self._model, self._fixed = model, dict(fixed)
-        self._free = np.array([parameter.name not in fixed for parameter in model.parameters])
-        self._template = np.array([fixed.get(p.name, 0.0) for p in model.parameters])
-        self.parameters = tuple(p for p in model.parameters if p.name not in fixed)
-        self._domain = np.array(model.domain)[self._free]
-        self.open_ends = [
-            (parameter.name, end)
-            for parameter, ends in zip(self.parameters, self._domain.tolist(), strict=True)
-            for end in ends
-            if np.isfinite(end) and not parameter.on_limit(end)
-        ]
+        self._section = section = Section(model, fixed)
+        self.parameters, self.open_ends = section.parameters, section.open_ends
         self._cloud: Memo[None, tuple[Floats, Floats, Floats]] = Memo(1)
 
     def fit(self, batch: Batch, points: Floats, rivals: Floats | float = np.inf) -> Fits:
-        toys = zip(batch.counts, batch.centres, points, strict=True)
-        return Fits(*map(np.array, zip(*(self._fit_toy(*toy) for toy in toys), strict=True)))
+        return fit_each(self._fit, batch, points)
 
     def fit_data(self, counts: Floats) -> Fits:
         middle = np.array([np.median(parameter.nodes) for parameter in self.parameters])
         return Fits(*(np.array([x]) for x in self._fit(counts, np.zeros(0), middle, DATA_STARTS)))
 
     def fixing(self, values: Mapping[str, float]) -> Fitter:
-        return type(self)(self._model, self._fixed | dict(values))
-
-    def _whole(self, points: Floats) -> Floats:
-        whole = np.tile(self._template, (len(points), 1))
-        whole[:, self._free] = points
-        return whole
+        return MultiStartFitter(self._section.model, self._section.fixed | dict(values))
 
     def _make_cloud(self) -> tuple[Floats, Floats, Floats]:
         """Quasi-random points, dense where the nodes are: in a unit box, as they are, as rows."""
         from scipy.stats.qmc import Sobol
 
         unit = Sobol(len(self.parameters), seed=0).random(CLOUD)
-        axes = [axis.edges for axis, free in zip(self._model.axes, self._free, strict=True) if free]
-        pairs = zip(unit.T, axes, strict=True)
+        pairs = zip(unit.T, (axis.edges for axis in self._section.axes), strict=True)
         points = np.column_stack([np.interp(x, np.linspace(0, 1, len(e)), e) for x, e in pairs])
-        return unit, points, self._model.rows(self._whole(points))
-
-    def _fit_toy(
-        self, counts: Floats, centres: Floats, point: Floats
-    ) -> tuple[float, float, Floats]:
-        return self._fit(counts, centres, point, STARTS)
+        return unit, points, self._section.rows(points)
 
     def _fit(
-        self, counts: Floats, centres: Floats, point: Floats, starts: int
+        self, counts: Floats, centres: Floats, point: Floats, starts: int = STARTS
     ) -> tuple[float, float, Floats]:
-        cost = Likelihood(self._model, counts, centres=centres, fixed=~self._free)
-        at_point = lowest = float(cost.profile(self._whole(point[None])[0])[0][0])
+        section, model, free = self._section, self._section.model, self._section.free
+        cost = Likelihood(model, counts, centres=centres, fixed=~free).warmed(section.whole(point))
+        at_point = lowest = cost.profile(section.whole(point))[0].item()
         if not self.parameters:
             return at_point, lowest, point
         unit, cloud, rows = self._cloud.get(None, self._make_cloud)
-        merit = np.nan_to_num(
-            self._model.profile(counts, rows, centres=centres)[0][:, 0], nan=np.inf
-        )
+        merit = np.nan_to_num(model.profile(counts, rows, centres=centres)[0][:, 0], nan=np.inf)
         chosen, best = [point], point
         for _ in range(starts):
             first = merit.argmin()
             chosen.append(cloud[first])
             distances = np.linalg.norm(unit - unit[first], axis=1)
             merit[np.argsort(distances)[: CLOUD // (4 * starts)]] = np.inf
-        for start in self._whole(np.array(chosen)):
+        for start in section.whole(np.array(chosen)):
             minuit = Minuit(cost, *start)
-            minuit.errors, minuit.fixed = cost.cell_widths(start), (~self._free).tolist()
+            minuit.errors, minuit.fixed = cost.cell_widths(start), (~free).tolist()
             minuit.strategy, minuit.tol = 0, 0.02
             if minuit.migrad(iterate=2).fval < lowest:
-                lowest, best = minuit.fval, np.array(minuit.values)[self._free]
+                lowest, best = minuit.fval, np.array(minuit.values)[free]
         # MIGRAD comes close to a bound but never lands on it.
-        slack = 1e-4 * cost.cell_widths(self._whole(best[None])[0])[self._free]
-        for ends in self._domain.T:
+        slack = 1e-4 * cost.cell_widths(section.whole(best))[free]
+        for ends in section.domain.T:
             best = np.where(np.abs(best - ends) < slack, ends, best)
         return at_point, lowest, best
+
+
+def fit_each(
+    fit: Callable[[Floats, Floats, Floats], tuple[float, float, Floats]],
+    batch: Batch,
+    points: Floats,
+) -> Fits:
+    """`Fitter.fit`, from a function of one toy's counts, centres and point."""
+    fits = map(fit, batch.counts, batch.centres, points)
+    return Fits(*map(np.array, zip(*fits, strict=True)))

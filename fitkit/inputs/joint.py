@@ -119,8 +119,9 @@ class JointModel:
         return -np.inf if self._in_determinant.any() else 0.0
 
     @property
-    def covariance_varies(self) -> bool:
-        return bool(self.budget.varying.any())
+    def has_kinks(self) -> bool:
+        """Whether the slope of −2 ln L may jump at some nodes."""
+        return any(axis.kinks.any() for axis in self.axes)
 
     @cached_property
     def blocks(self) -> list[tuple[Ints, Ints]]:

@@ -1,8 +1,11 @@
 """How much a change of prediction matters to the likelihood, in the Gaussian approximation."""
 
+from functools import cached_property
+
 import numpy as np
 
-from fitkit.arrays import Floats
+from fitkit.arrays import Floats, batches
+from fitkit.inputs.fields import typical_point
 from fitkit.inputs.joint import JointModel
 from fitkit.kernels.simd import LANES
 
@@ -40,12 +43,61 @@ class Metric:
         return np.abs(mean) + FLUCTUATION * np.sqrt(np.abs(variance))
 
 
-def effect_bound(model: JointModel, rows: Floats, others: Floats, *, noise: Floats) -> Floats:
-    """A bound on `Metric.effect` that needs no inverse, or infinity. Systematics only lessen it."""
-    if model.parts > 1:
-        return np.full(len(rows), np.inf)
-    shifts = np.abs(others - rows)
-    counted = np.where(model.counted, shifts[:, : model.bins] ** 2 / noise, 0).sum(axis=1)
-    rounding = 1e-13 * np.abs(rows[:, : model.bins])
-    measured = (shifts[:, : model.bins] > rounding)[:, ~model.counted].any(axis=1)
-    return np.where(measured, np.inf, 2 * FLUCTUATION * np.sqrt(counted) + shifts[:, -LANES])
+class Effects:
+    """`Metric.effect` at many rows, with an inverse for a row only where a bound will not do."""
+
+    def __init__(self, model: JointModel) -> None:
+        self._model = model
+
+    def __call__(self, rows: Floats, others: Floats, harmless: Floats) -> Floats:
+        """The effects, which may be overstated where they are below `harmless`."""
+        model, noise = self._model, self._noise(rows)
+        if not (model.counted.any() or model.budget.varying.any()):
+            return self._typical.effect(rows, others)
+        effects = np.full(len(rows), np.inf)
+        if model.parts == 1:
+            shifts = (others - rows)[:, : model.bins]
+            effects = self._bound(rows, others, noise, shifts, 0.0)
+            if (effects > harmless).any() and model.budget.pattern.any():
+                effects = np.minimum(
+                    effects, self._bound(rows, others, noise, *self._shared(rows, shifts))
+                )
+        doubtful = np.flatnonzero(effects > harmless)
+        for some in (doubtful[batch] for batch in batches(len(doubtful), model.panels.entries)):
+            effects[some] = Metric(model, rows[some], noise=noise[some]).effect(
+                rows[some], others[some]
+            )
+        return effects
+
+    def _noise(self, rows: Floats) -> Floats:
+        # One event where a tenth is expected pulls harder than three Gaussian sigmas.
+        means = np.maximum(rows[:, : self._model.bins], 0.01)
+        return np.minimum(means, (FLUCTUATION * means) ** 2)
+
+    @cached_property
+    def _typical(self) -> Metric:
+        rows = self._model.rows(typical_point(self._model.parameters)[None])
+        return Metric(self._model, rows, noise=self._noise(rows))
+
+    def _shared(self, rows: Floats, shifts: Floats) -> tuple[Floats, Floats]:
+        """What is left of the shifts when the nuisances take up a share, and its price in χ².
+
+        Any share gives a bound. The one that is best at a typical row is good at most.
+        """
+        model, duals = self._model, np.empty_like(shifts)
+        for (bins, _), weight in zip(model.blocks, self._typical.weights, strict=True):
+            duals[:, bins] = (shifts[:, bins].swapaxes(0, 1) @ weight[0]).swapaxes(0, 1)
+        duals *= model.counted
+        means, budget = rows[:, : model.bins], model.budget
+        taken = duals @ budget.constant + means * (means * duals @ budget.fractional)
+        return shifts - taken, np.abs((duals * taken).sum(axis=1))
+
+    def _bound(
+        self, rows: Floats, others: Floats, noise: Floats, left: Floats, price: Floats | float
+    ) -> Floats:
+        """The effect if the statistical errors must take up what is `left` of the shifts."""
+        model = self._model
+        squares = price + (left**2 / noise) @ model.counted
+        measured = (np.abs(left) > 1e-13 * np.abs(rows[:, : model.bins])) @ ~model.counted
+        added = np.abs(others[:, -LANES] - rows[:, -LANES])
+        return np.where(measured, np.inf, 2 * FLUCTUATION * np.sqrt(squares) + added)

@@ -1,0 +1,106 @@
+"""The data's global minimum: found on a table, then polished by MIGRAD on the model itself."""
+
+import warnings
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from iminuit import Minuit
+from iminuit.warnings import IMinuitWarning
+
+from fitkit.arrays import Bools, Floats
+from fitkit.cost.fitters import best_fit, make_fitter
+from fitkit.cost.likelihood import Likelihood
+from fitkit.search.fitter import Fitter
+
+LEVEL = 1e-6  # changes of −2 ln L below this are no change
+AGREEMENT = 0.02  # of a table's minimum with the model's value there
+
+
+class Minimum(NamedTuple):
+    """`held` marks the fixed and discrete parameters, and `flat` those without effect there."""
+
+    point: Floats
+    fval: float
+    valid: bool
+    held: Bools
+    flat: Bools
+    method: str
+    minuit: Minuit
+
+
+def global_minimum(
+    cost: Likelihood, fixed: Mapping[str, float], fitter: Fitter | None = None
+) -> Minimum:
+    """The least −2 ln L. `fitter`, of the parameters that are not fixed, spares making a table."""
+    point, method = _searched(cost, fixed, fitter)
+    held = np.array([p.name in fixed or p.discrete for p in cost.parameters])
+    flat = np.array([not own and _is_flat(cost, point, a) for a, own in enumerate(held)])
+    minuit, fval, valid = _minuit(cost.warmed(point), point, held | flat), cost(*point), True
+    # On a kink or a limit MIGRAD may step off the minimum that it was given, or doubt it.
+    if minuit.nfit and minuit.migrad().fval < fval - LEVEL:
+        point = cost.point(minuit.values.to_dict())
+        fval, valid = cost(*point), minuit.valid
+    return Minimum(point, fval, valid, held, flat, method, minuit)
+
+
+def _searched(
+    cost: Likelihood, fixed: Mapping[str, float], fitter: Fitter | None
+) -> tuple[Floats, str]:
+    """A point in the global minimum's basin, and the method that found it."""
+    if fitter is None:
+        quick = make_fitter(cost.model, fixed, "auto", cost.counts)
+        fits = quick.fit_data(cost.counts)
+        place = dict(zip((p.name for p in quick.parameters), fits.best[0], strict=True))
+        point = cost.point(dict(fixed) | place)
+        if abs(cost(*point) - fits.minimum[0]) < AGREEMENT:
+            return point, quick.method
+        fitter = make_fitter(cost.model, fixed, "auto")  # a rough cell misled the search
+    return cost.point(dict(fixed) | best_fit(fitter, cost.counts)[1]), fitter.method
+
+
+def _is_flat(cost: Likelihood, point: Floats, axis: int) -> bool:
+    """Whether a parameter leaves the model at `point` unchanged over all its nodes."""
+    here, nodes = cost.model.rows(point[None]), cost.parameters[axis].nodes
+    line = np.where(np.arange(len(point)) == axis, nodes[:, None], point)
+    changes = (np.abs(cost.model.rows(x[None]) - here) > 1e-9 * np.abs(here) for x in line)
+    return len(nodes) > 1 and not any(change.any() for change in changes)
+
+
+def _minuit(cost: Likelihood, start: Floats, held: np.ndarray) -> Minuit:
+    def hessian(*values: float) -> Floats:
+        return _smoothed_hessian(cost, np.array(values))
+
+    if cost.model.has_kinks:
+        # MIGRAD calls g2 where it meets a negative curvature, though iminuit warns that it won't.
+        with warnings.catch_warnings(action="ignore", category=IMinuitWarning):
+            minuit = Minuit(
+                cost, *start, hessian=hessian, g2=lambda *x: hessian(*x).diagonal().copy()
+            )
+    else:
+        minuit = Minuit(cost, *start)
+    minuit.errors = 0.5 * cost.cell_widths(start)
+    minuit.fixed = held.tolist()
+    minuit.tol = 1e-3
+    for parameter, value in zip(cost.parameters, start, strict=True):
+        if parameter.period is not None:  # so that MINOS stops after one turn
+            minuit.limits[parameter.name] = value + np.array([-0.5, 0.5]) * parameter.period
+    return minuit
+
+
+def _smoothed_hessian(cost: Likelihood, point: Floats) -> Floats:
+    """Second derivatives over a cell or one sigma, whichever is less.
+
+    A linear table has its curvature in the kinks, so HESSE's small steps see none, or too much.
+    """
+    steps = cost.cell_widths(point)
+    for _ in range(3):
+        # Over several steps, since the slope may fall back at one kink.
+        arounds = [cost.around(point, share * steps) for share in (0.25, 0.625, 1.0)]
+        rises = [[cost.grad(b) - cost.grad(a) for a, b in zip(*x, strict=True)] for x in arounds]
+        hessian = cost.per_unit(np.mean(rises, axis=0), np.mean(arounds, axis=0))
+        sigmas = np.sqrt(2 / np.maximum(np.diagonal(hessian), 1e-300))
+        if (steps < 1.5 * sigmas).all():
+            break
+        steps = np.minimum(steps, sigmas)
+    return (hessian + hessian.T) / 2
