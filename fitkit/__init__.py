@@ -1,9 +1,24 @@
 """Binned likelihood fits and Feldman-Cousins scans."""
 
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-# Names load on first use, so that `import fitkit` and `fitkit --help` stay quick.
+
+def lazy_names(
+    package: str, exports: Mapping[str, list[str]]
+) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
+    """`__all__`, `__getattr__` and `__dir__` of a package whose modules load on first use."""
+    homes = {name: module for module, names in exports.items() for name in names}
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(f"fitkit.{homes[name]}"), name)
+
+    return sorted(homes), find, lambda: sorted(homes)
+
+
 _EXPORTS = {
     "errors": ["FitkitError", "FitkitWarning"],
     "files.graphs": ["read_graph"],
@@ -29,15 +44,4 @@ _EXPORTS = {
     "cards.card": ["read_card"],
     "cards.writing": ["write_card"],
 }
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fitkit' has no attribute {name!r}")
-    return getattr(import_module(f"fitkit.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__, __getattr__, __dir__ = lazy_names(__name__, _EXPORTS)

@@ -11,9 +11,17 @@ import pytest
 from analysis_files import COUNTS, EDGES, FRACTIONAL, GRID, cost
 from numpy.testing import assert_array_equal
 
-from fitkit import CostFunction, FCScanner, Model, Parameter, ToyFactory
+from fitkit import (
+    CostFunction,
+    FCScanner,
+    Model,
+    Parameter,
+    ToyFactory,
+    load_exchange,
+    save_exchange,
+    save_result,
+)
 from fitkit.files.contents import list_contents
-from fitkit.store import load_exchange, save_exchange, save_result
 
 pytestmark = pytest.mark.root
 

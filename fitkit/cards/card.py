@@ -24,7 +24,7 @@ from fitkit.store.exchange import open_exchange
 from fitkit.store.schema import checked
 from fitkit.toys.factory import ToyFactory
 
-MAX_BYTES = 20_000_000
+MOST_CHARACTERS = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,12 +166,9 @@ def _nodes(
 
 
 def _toml(file: Path) -> dict[str, Any]:
-    if format_suffix(file) in (".root", ".npy", ".npz") or file.stat().st_size > MAX_BYTES:
-        raise FitkitError(
-            f"{file} is not a card. Give a TOML file of under {MAX_BYTES / 1e6:g} MB that names "
-            "your inputs."
-        )
-    text = read_text(file)
+    if format_suffix(file) in (".root", ".npy", ".npz"):
+        raise FitkitError(f"{file} is not a card. Give a TOML file that names your inputs.")
+    text = read_text(file, MOST_CHARACTERS)
     try:
         content = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """Write a saved scan as a submission to HEPData."""
     from fitkit.cli.reports import load_checked
-    from fitkit.store import export_hepdata
+    from fitkit.store.hepdata import export_hepdata
 
     scan = load_checked(result, card)
     path = out or result.with_name(f"{result.stem}-hepdata.tar.gz")

@@ -1,12 +1,24 @@
 """`fitkit fit`."""
 
+import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from fitkit.cli.options import CardFile, Json, Overwrite, assignments, exit_if_untrusted, print_json
+from fitkit.cli.options import (
+    CardFile,
+    Json,
+    Overwrite,
+    assignments,
+    exit_if_untrusted,
+    plain,
+    print_json,
+)
 from fitkit.cli.progress import progress_bar
+from fitkit.errors import FitkitError, FitkitWarning
+
+FIGURES = ("spectra", "pulls", "correlation")
 
 
 def command(
@@ -25,18 +37,16 @@ def command(
     fixed = assignments(fix, "--fix")
     with progress_bar("Fitting"):
         from fitkit.cards import read_card
-        from fitkit.cli.reports import plain_fields
 
-        analysis, files = read_card(card), []
+        analysis, paths = read_card(card), {}
         if plots is not None:
-            from fitkit.cli import figures
+            from fitkit.cli.figures import destinations
 
-            paths = figures.fit_figure_paths(plots, card.stem, overwrite)
+            paths = {x: destinations(plots, f"{card.stem}-{x}", overwrite) for x in FIGURES}
         fit = analysis.fit(fixed=fixed, minos=minos)
-        if plots is not None:
-            files = list(map(str, figures.save_fit_figures(fit, paths, overwrite)))
+        files = [file for name in paths for file in _figure(fit, name, paths[name], overwrite)]
     if as_json:
-        print_json(plain_fields(fit) | {"files": files})
+        print_json(plain(fit) | {"files": files})
     else:
         print(fit, *files, sep="\n")
     problems = [
@@ -45,3 +55,15 @@ def command(
         for name in fit.at_open_end
     ]
     exit_if_untrusted(problems + ["The fit did not converge. Check the model."] * (not fit.valid))
+
+
+def _figure(fit: Any, name: str, paths: list[Path], overwrite: bool) -> list[Path]:
+    from fitkit import plots
+    from fitkit.cli.figures import write
+
+    try:
+        drawn = getattr(plots, f"plot_{name}")(fit)
+    except FitkitError as error:
+        warnings.warn(f"There is no figure of the {name}. {error}", FitkitWarning, stacklevel=2)
+        return []
+    return write(drawn, paths, overwrite)

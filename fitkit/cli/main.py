@@ -1,5 +1,7 @@
 """The `fitkit` command. Other packages add to it through entry points."""
 
+import atexit
+import gc
 import sys
 import warnings
 from importlib import import_module
@@ -28,6 +30,7 @@ def _group(text: str, entry_point_group: str, *own: str) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake prints one message and exits with status 1."""
+    atexit.register(gc.freeze)  # a last collection, over all that Numba loads, would take 0.3 s
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):  # a pipe on Windows has no Greek letters
             stream.reconfigure(errors="backslashreplace")

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from fitkit.cli import scan
-from fitkit.cli.options import CardFile, Json, Overwrite, print_json
+from fitkit.cli.options import CardFile, Json, Overwrite, Workers, print_json
 from fitkit.cli.progress import progress_bar
 from fitkit.errors import FitkitError
 
@@ -24,7 +24,7 @@ def command(
     no_finish: Annotated[
         bool, Option("--no-finish", help="Fit no toys here; exit with 4 if a round is left.")
     ] = False,
-    workers: scan.Workers = None,
+    workers: Workers = None,
     scheduler: scan.Scheduler = None,
     checkpoint: scan.CheckpointFile = None,
     overwrite: Overwrite = False,

@@ -62,16 +62,16 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Draw saved scans."""
-    from fitkit.cli.figures import new_axes
+    from fitkit import plots
+    from fitkit.cli import figures
     from fitkit.cli.reports import load_checked
-    from fitkit.plots import plot_distribution, save_figure, sliced
     from fitkit.plots.frames import name_slice
     from fitkit.plots.saving import figure_paths
     from fitkit.store.views import continuous
 
     place = assignments(at, "--at")
     scans = [load_checked(path, card) for path in results]
-    scans = scans if kind == Kind.TOYS else [sliced(scan, place) for scan in scans]
+    scans = scans if kind == Kind.TOYS else [plots.sliced(scan, place) for scan in scans]
     kind = kind or (Kind.PROFILE if len(continuous(scans[0])) < 2 else Kind.CONTOURS)
     for option, given in (("--overlay", overlay), ("--dof", dof), ("--log", log)):
         if given and kind not in TAKERS[option]:
@@ -81,21 +81,29 @@ def command(
             )
     if len(scans) > 1 and kind not in (Kind.CONTOURS, Kind.PROFILE):
         raise FitkitError(f"--kind {kind} draws one result, and there are {len(scans)}. Give one.")
-    usual = [results[0].with_name(f"{results[0].stem}-{kind}.{end}") for end in ("png", "pdf")]
-    paths = figure_paths(out or usual, overwrite=overwrite)
+    if kind == Kind.CRITICAL and len(cl or ()) > 1:
+        raise FitkitError(f"A critical surface has one confidence level, not {cl}. Give one --cl.")
+    if out:
+        paths = figure_paths(out, overwrite=overwrite)
+    else:
+        paths = figures.destinations(results[0].parent, f"{results[0].stem}-{kind}", overwrite)
 
     names = _legend(results, overlay or [], label or [])
-    options: dict[str, Any] = {"ax": new_axes()}
-    options |= {key: value for key, value in (("log", log), ("dof", dof)) if value}
+    options: dict[str, Any] = {k: v for k, v in (("cl", cl), ("log", log), ("dof", dof)) if v}
     if overlay:
         options["graphs"] = dict(zip(names[len(scans) :], overlay, strict=True))
     if kind == Kind.TOYS:
-        plot_distribution(_toys(scans[0], place), cl=cl, **options)
+        ax = plots.plot_distribution(_toys(scans[0], place), **options)
+    elif kind == Kind.WILKS:
+        ax = plots.plot_fixed_threshold(scans[0], **options)
+    elif kind == Kind.CRITICAL:
+        ax = plots.plot_critical_surface(scans[0], **options | {"cl": cl[0] if cl else None})
     else:
-        _draw(kind, dict(zip(names, scans, strict=False)), cl, options)
-        name_slice(options["ax"], place)
-    save_figure(options["ax"], *paths, overwrite=overwrite)
-    print_files(paths, as_json=as_json)
+        plot = plots.plot_contours if kind == Kind.CONTOURS else plots.plot_profile
+        ax = plot(dict(zip(names, scans, strict=False)), **options)
+    if kind != Kind.TOYS:
+        name_slice(ax, place)
+    print_files(figures.write(ax, paths, overwrite), as_json=as_json)
 
 
 def _toys(scan: "ScanResult", place: dict[str, float]) -> "Distribution":
@@ -115,26 +123,3 @@ def _legend(results: list[Path], overlays: list[str], labels: list[str]) -> list
     if len(set(names)) < len(names):
         raise FitkitError(f"The curves are called {names}. Give each a --label of its own.")
     return names
-
-
-def _draw(
-    kind: Kind, scans: dict[str, "ScanResult"], cl: list[float] | None, options: dict[str, Any]
-) -> None:
-    from fitkit import plots
-    from fitkit.store.views import levels, region
-
-    first = next(iter(scans.values()))
-    if kind == Kind.CRITICAL and len(cl or ()) > 1:
-        raise FitkitError(f"A critical surface has one confidence level, not {cl}. Give one --cl.")
-    if not cl:
-        # The levels that the scan was run for and supports; the one nearest 90% comes first.
-        own = sorted(levels(first, None), key=lambda level: abs(level - 0.9))
-        cl = [level for level in own if region(first, level).problem is None] or own
-    if kind == Kind.CONTOURS:
-        plots.plot_contours(scans, cl=cl, **options)
-    elif kind == Kind.WILKS:
-        plots.plot_fixed_threshold(first, cl=cl, **options)
-    elif kind == Kind.CRITICAL:
-        plots.plot_critical_surface(first, cl=cl[0], **options)
-    else:
-        plots.plot_profile(scans, cl=cl, **options)

@@ -1,7 +1,5 @@
-"""What the commands print about results."""
+"""Saved scans, as commands load and print them."""
 
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +9,6 @@ from fitkit.scan.result import ScanResult
 from fitkit.scan.summary import scan_tables
 from fitkit.store.results import load_result
 from fitkit.store.views import Region, levels, region, surfaces
-
-LEFT_OUT = ("minuit", "data")  # objects, whose numbers other fields have
-
-
-def plain_fields(item: Any) -> Any:
-    """A result's fields as nested dicts, less those that are `LEFT_OUT`."""
-    if is_dataclass(item):
-        item = {f.name: getattr(item, f.name) for f in fields(item) if f.name not in LEFT_OUT}
-    if isinstance(item, list | tuple):
-        return list(map(plain_fields, item))
-    return {k: plain_fields(v) for k, v in item.items()} if isinstance(item, Mapping) else item
 
 
 def load_checked(path: Path, card: Path | None) -> ScanResult:
@@ -41,7 +28,7 @@ def report_scan(result: ScanResult, path: Path, cl: list[float] | None, *, as_js
             {
                 "file": str(path),
                 "settings": result.settings,
-                "parameters": plain_fields(result.parameters),
+                "parameters": result.parameters,
                 "best_fit": result.best_fit,
                 "observed": result.observed,
                 "p_values": result.p_values,

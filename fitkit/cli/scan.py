@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from fitkit.cli.options import CardFile, Json, Levels, Overwrite, print_json
+from fitkit.cli.options import CardFile, Json, Levels, Overwrite, Seed, Workers, print_json
 from fitkit.cli.progress import Update, progress_bar
 from fitkit.errors import FitkitError
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from fitkit.scan.result import ScanResult
 
 Out = Annotated[Path | None, Option(metavar="FILE", help="The result; by default CARD-scan.root.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Threads; by default one a core.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Fit toys on the Dask cluster at tcp://HOST:PORT.")
 ]
@@ -33,7 +32,7 @@ def command(
     card: CardFile,
     out: Out = None,
     toys: Annotated[int | None, Option(metavar="N", help="Toys a point.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="The toys' seed.")] = None,
+    seed: Seed = None,
     cl: Levels = None,
     workers: Workers = None,
     scheduler: Scheduler = None,

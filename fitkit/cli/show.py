@@ -40,9 +40,8 @@ def command(
 
 def _show_analysis(path: Path, suffix: str, as_json: bool) -> None:
     from fitkit.cards import read_card
-    from fitkit.cli.reports import plain_fields
     from fitkit.inputs.fingerprint import fingerprint
-    from fitkit.store import load_exchange
+    from fitkit.store.exchange import load_exchange
 
     cost = read_card(path).cost if suffix == ".toml" else load_exchange(path)
     experiments: list[dict[str, Any]] = [
@@ -67,8 +66,7 @@ def _show_analysis(path: Path, suffix: str, as_json: bool) -> None:
     ]
     inputs = fingerprint(cost.experiments)
     if as_json:
-        parameters = plain_fields(cost.parameters)
-        print_json({"parameters": parameters, "experiments": experiments, "inputs": inputs})
+        print_json({"parameters": cost.parameters, "experiments": experiments, "inputs": inputs})
         return
     _print_table(
         [
@@ -87,12 +85,11 @@ def _show_analysis(path: Path, suffix: str, as_json: bool) -> None:
 
 
 def _show_contents(source: str, as_json: bool) -> None:
-    from fitkit.cli.reports import plain_fields
     from fitkit.files.contents import list_contents
 
     entries = list_contents(source)
     if as_json:
-        print_json(plain_fields(entries))
+        print_json(entries)
         return
     rows = [
         {

@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fitkit.cli.options import CardFile, Json, Overwrite, exit_if_untrusted, print_json
+from fitkit.cli.options import (
+    CardFile,
+    Json,
+    Overwrite,
+    Seed,
+    Workers,
+    exit_if_untrusted,
+    print_json,
+)
 from fitkit.cli.progress import progress_bar
 from fitkit.errors import FitkitError, unknown_name
 
@@ -20,10 +28,8 @@ def command(
             "those that have a table in the card.",
         ),
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="The toys' seed.")] = None,
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Threads; by default one a core.")
-    ] = None,
+    seed: Seed = None,
+    workers: Workers = None,
     plots: Annotated[Path | None, Option(metavar="DIR", help="Draw each study there.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -51,7 +57,7 @@ def command(
         try:
             with progress_bar(name) as update:
                 found = analysis.study(name, seed=seed, workers=workers, progress=update)
-            content[name] = reports.plain(found, cl)
+            content[name] = reports.content(found, cl)
             if not as_json:
                 print(f"[{name}]\n{reports.text(found, cl)}\n", flush=True)
             reports.require_supported(found, cl)
@@ -61,7 +67,7 @@ def command(
                 raise
             problems.append(f"{name}: {error}")
     if as_json:
-        print_json(content | {"files": list(map(str, files)), "problems": problems})
+        print_json(content | {"files": files, "problems": problems})
     elif files:
         print(*files, sep="\n")
     exit_if_untrusted(problems)

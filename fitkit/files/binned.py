@@ -176,21 +176,21 @@ def from_flow_bins(
     title: str = "",
 ) -> Binned:
     """Arrays with a flow bin at both ends of every axis, cut to size or folded inwards."""
-    contents = np.array(values, dtype=float)
-    errors = None if variances is None else np.array(variances, dtype=float)
+    contents = np.asarray(values)
     flow = []
     for index in range(contents.ndim):
         beyond = np.moveaxis(contents[(slice(1, -1),) * index], index, 0)
-        flow += [Flow(index, "underflow", float(beyond[0].sum()))] * bool(beyond[0].any())
-        flow += [Flow(index, "overflow", float(beyond[-1].sum()))] * bool(beyond[-1].any())
+        low, high = beyond[[0, -1]].astype(float)
+        flow += [Flow(index, "underflow", float(low.sum()))] * bool(low.any())
+        flow += [Flow(index, "overflow", float(high.sum()))] * bool(high.any())
 
-    def inner(array: Floats) -> Floats:
+    def inner(given: ArrayLike) -> Floats:
+        array = np.array(given, dtype=float) if fold else np.asarray(given)
         for index in range(array.ndim if fold else 0):
             along = np.moveaxis(array, index, 0)
             along[1] += along[0]
             along[-2] += along[-1]
-        return array[(slice(1, -1),) * array.ndim].copy()
+        return array[(slice(1, -1),) * array.ndim].astype(float, order="C")
 
-    return Binned(
-        inner(contents), tuple(axes), None if errors is None else inner(errors), tuple(flow), title
-    )
+    errors = None if variances is None else inner(variances)
+    return Binned(inner(contents), tuple(axes), errors, tuple(flow), title)

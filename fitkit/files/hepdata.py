@@ -11,6 +11,8 @@ from fitkit.errors import FitkitError
 from fitkit.files.binned import Axis, Binned
 from fitkit.files.paths import choose, read_text, reading
 
+MOST_CHARACTERS = 50_000_000  # HEPData itself takes 10 MB a table
+
 # A row's place on an axis: (low, high), (value,) or text.
 Key = tuple[float, ...] | str
 
@@ -21,7 +23,7 @@ def load(path: Path) -> tuple[dict[str, Any], list[Any]]:
 
     with reading(path, "a HEPData table"):
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        documents = list(yaml.load_all(read_text(path), loader))
+        documents = list(yaml.load_all(read_text(path, MOST_CHARACTERS), loader))
         tables = [d for d in documents if isinstance(d, dict) and "dependent_variables" in d]
         if len(tables) != 1:
             raise FitkitError(
@@ -32,9 +34,8 @@ def load(path: Path) -> tuple[dict[str, Any], list[Any]]:
         names = [str(variable["header"]["name"]) for variable in variables]
         # Variables that differ only in their qualifiers are told apart by position.
         names = [f"{n} ({i})" if names.count(n) > 1 else n for i, n in enumerate(names)]
-        return dict(zip(names, variables, strict=True)), tables[0].get(
-            "independent_variables"
-        ) or []
+        independent = tables[0].get("independent_variables") or []
+        return dict(zip(names, variables, strict=True)), independent
 
 
 def from_hepdata(path: Path, name: str | None) -> Binned:

@@ -41,7 +41,6 @@ class Layout:
     lines: list[int]
     separator: str | None
     names: tuple[str, ...]
-    comments: tuple[str, ...]
     title: tuple[int, str] | None
 
 
@@ -100,7 +99,6 @@ def find_layout(text: str, path: Path, decimal: str | None) -> Layout:
         lines=lines[start:],
         separator=separator,
         names=names or _names(remarks, separator, body),
-        comments=tuple(row for _, row in comments if row),
         title=above[-1] if above and not names else None,
     )
 

@@ -13,7 +13,6 @@ from fitkit.errors import FitkitError, unknown_name
 PathLike = str | os.PathLike[str]
 
 COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
-MOST_CHARACTERS = 500_000_000
 MOST_LISTED = 20
 
 
@@ -57,15 +56,15 @@ def reading(place: object, kind: str) -> Iterator[None]:
         ) from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most: int = 500_000_000) -> str:
     """The text of a UTF-8 file, which may be compressed. Other bytes become U+FFFD."""
     opener = import_module(COMPRESSION.get(path.suffix.lower(), "io")).open
     with reading(path, "text"), opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        text: str = file.read(MOST_CHARACTERS + 1)
-    if len(text) > MOST_CHARACTERS:
+        text: str = file.read(most + 1)
+    if len(text) > most:
         raise FitkitError(
-            f"{path} has over {MOST_CHARACTERS:,} characters, the limit for text. "
-            "Save it as .npy or as a ROOT tree."
+            f"{path} has over {most:,} characters, the limit for its format. "
+            "Save its numbers as .npy or as a ROOT tree."
         )
     if "\0" in text:
         raise FitkitError(

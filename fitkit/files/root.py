@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +28,34 @@ _WAYS_OUT = {
     r"TF[123]|TEfficiency|Roo.*": "In ROOT, make a histogram from it and write that",
 }
 
+MOST_OPEN = 16
+_kept: ContextVar[tuple[ExitStack, dict[Path, Any]]] = ContextVar("kept")
+
+
+@contextmanager
+def keeping_open() -> Iterator[None]:
+    """Within this, files stay open. Each opening reads a file's whole list of objects."""
+    with ExitStack() as stack:
+        stack.callback(_kept.reset, _kept.set(_kept.get((stack, {}))))
+        yield
+
 
 @contextmanager
 def open_root(path: Path) -> Iterator[Any]:
     """A ROOT file's top directory. Whatever fails while it is open is blamed on the file."""
     import uproot
 
-    # An open file keeps uproot from taking the path for a URL, a pattern or 'file:object'.
-    with reading(path, "a ROOT file"), path.open("rb") as file:
-        if file.read(4) != b"root":
-            raise FitkitError(f"{path} is not a ROOT file. Unpack it, or copy it again.")
-        with uproot.open(file, array_cache=None, object_cache=None, use_threads=False) as top:
-            yield top
+    with reading(path, "a ROOT file"), ExitStack() as own:
+        stack, tops = _kept.get((own, {}))
+        if path not in tops:
+            stack, tops = (stack, tops) if len(tops) < MOST_OPEN else (own, {})
+            # An open file keeps uproot from taking the path for a URL, a pattern or 'file:object'.
+            file = stack.enter_context(path.open("rb"))
+            if file.read(4) != b"root":
+                raise FitkitError(f"{path} is not a ROOT file. Unpack it, or copy it again.")
+            top = uproot.open(file, array_cache=None, object_cache=8, use_threads=False)
+            tops[path] = stack.enter_context(top)
+        yield tops[path]
 
 
 def class_names(top: Any) -> dict[str, str]:
@@ -91,9 +108,8 @@ def graph_labels(graph: Any) -> tuple[str, str]:
     """The titles of a graph's x and y axes."""
     frame = graph.member("fHistogram", none_if_missing=True)
     if frame is not None:
-        return str(frame.member("fXaxis").member("fTitle")), str(
-            frame.member("fYaxis").member("fTitle")
-        )
+        x, y = (str(frame.member(axis).member("fTitle")) for axis in ("fXaxis", "fYaxis"))
+        return x, y
     _, x, y, *_ = f"{graph.member('fTitle')};;".split(";")
     return x, y
 

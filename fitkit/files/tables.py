@@ -70,11 +70,6 @@ class Table:
         """The number of columns."""
         return len(self._kept)
 
-    @property
-    def comments(self) -> tuple[str, ...]:
-        """The text of the comment lines."""
-        return self._layout.comments
-
     def place(self, row: int) -> str:
         """Where a row stands, as in 'events.csv, line 7', for messages."""
         return f"{self.path}, line {self._layout.lines[row]}"
@@ -204,7 +199,7 @@ class Table:
         one_name = layout.title is not None and "," not in layout.title[1]
         pairs = one_name and all(re.fullmatch(r"\s*-?\d+(,\d+)?\s*", row) for row in layout.rows)
         for index, row in enumerate(layout.rows):
-            if "," in row and '"' not in row and (pairs or re.search(r"(?<![.\d])\d+,0\d", row)):
+            if "," in row and '"' not in row and (pairs or _has_padded_cell(row)):
                 raise FitkitError(
                     f"{self.place(index)}: in {row.strip()[:40]!r} a comma may separate columns, "
                     "decimals or thousands. Write numbers as 1234.5, or name every column."
@@ -259,6 +254,11 @@ class Table:
         if shown:
             return min(shown, key=".,".index)
         return "" if self._layout.separator == ";" else None
+
+
+def _has_padded_cell(row: str) -> bool:
+    """Whether a whole number is followed by one such as 05. The first search is the quick one."""
+    return bool(re.search(r",0\d", row) and re.search(r"(?<![.\d])\d+,0\d", row))
 
 
 def _filled_length(cells: list[str]) -> int:

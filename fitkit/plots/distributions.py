@@ -12,10 +12,9 @@ from fitkit.arrays import Floats, whole_number
 from fitkit.errors import FitkitError
 from fitkit.files.binned import Axis
 from fitkit.plots.frames import legend, name_slice, shade
-from fitkit.plots.labels import DELTA_CHI2
+from fitkit.plots.labels import DELTA_CHI2, p_text
 from fitkit.plots.style import COLOURS, DASHES, percent, styled_axes
 from fitkit.scan.distribution import Distribution
-from fitkit.scan.scanner import listed_levels
 
 
 def plot_distribution(
@@ -53,7 +52,7 @@ def plot_distribution(
             "result.at({'name': value})."
         )
     default = [0.90] * (len(toys) >= toys.toys_needed(0.90))
-    levels = listed_levels(default if cl is None else cl)
+    levels = np.ravel(default if cl is None else cl).tolist()
     criticals = [toys.critical(level)[0] for level in levels]
     good = ~toys.failed & np.isfinite(toys.values)
     if not good.any():
@@ -83,7 +82,7 @@ def plot_distribution(
         ax.stairs(
             -np.diff(tails), edges, baseline=None, color="0.5", label=rf"$\chi^2$, {dof} d.o.f."
         )
-    ax.axvline(toys.observed, color=COLOURS[1], linewidth=1.5, label=f"Data, p {_p_value(toys)}")
+    ax.axvline(toys.observed, color=COLOURS[1], lw=1.5, label=f"Data, {p_text(toys.p_value)}")
     for level, critical, dash in zip(levels, criticals, cycle(DASHES[1:])):
         for i, value in enumerate(critical):
             label = None if i else f"Critical, {percent(level)}"
@@ -98,10 +97,6 @@ def plot_distribution(
     name_slice(ax, toys.point)
     legend(ax)
     return ax
-
-
-def _p_value(toys: Distribution) -> str:
-    return ("" if toys.p_value.bound else "= ") + str(toys.p_value)
 
 
 def _edges(values: Floats, observed: float, bins: int | ArrayLike) -> Floats:

@@ -24,6 +24,11 @@ def typeset(label: object) -> str:
     return f" {text}" if text.startswith("_") else text  # which a legend would leave out
 
 
+def p_text(p: object) -> str:
+    """A `PValue` as in 'p = 0.05 ± 0.01' or 'p < 0.001'."""
+    return f"$p$ {p}" if str(p).startswith("<") else f"$p$ = {p}"
+
+
 def _line(line: str) -> str:
     line = "".join(letter if letter.isprintable() else " " for letter in line)
     if "$" in line:

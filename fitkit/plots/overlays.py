@@ -1,14 +1,17 @@
-"""What a plot is given: the scans that share it, a fit, and confidence levels."""
+"""What a plot is given: a result of the right kind, the scans that share it, and their levels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
 
 from fitkit.errors import FitkitError
 from fitkit.plots.labels import typeset
 from fitkit.scan.result import ScanResult
-from fitkit.scan.scanner import listed_levels
 from fitkit.scan.slices import branches, sliced
 
 USUAL_LEVELS = (0.90, 0.68)
+MOST_LEVELS = 3  # that can be told apart by their dashes
 
 Scans = ScanResult | Mapping[str, ScanResult]
 
@@ -20,11 +23,7 @@ def overlaid(results: Scans, at: Mapping[str, float] | None) -> list[tuple[str, 
         raise FitkitError("There are no results to plot. Give at least one.")
     scans = []
     for name, result in named.items():
-        if not isinstance(result, ScanResult):
-            raise FitkitError(
-                f"The result to plot is a {type(result).__name__}. Give a ScanResult, or a dict "
-                "of them by their names in the legend."
-            )
+        require(result, ScanResult)
         labels = {parameter.name: typeset(parameter.label) for parameter in result.parameters}
         for place, branch in branches(sliced(result, at)):
             values = [f"{labels[key]} = {value:g}" for key, value in place.items()]
@@ -37,15 +36,24 @@ def joined(*parts: str) -> str:
     return ", ".join(filter(None, parts))
 
 
-def confidence_levels(cl: float | Iterable[float] | None, scan: ScanResult) -> list[float]:
-    """The levels asked for. By default 90% and 68%, or as far as the scan was run for others."""
+def confidence_levels(cl: float | Sequence[float] | None, scan: ScanResult) -> list[float]:
+    """The levels asked for, or those that the scan was run for and supports, nearest 90% first."""
     if cl is not None:
-        return [float(level) for level in listed_levels(cl)]
+        return np.ravel(cl).tolist()
     own = scan.settings.get("adaptive") or scan.settings.get("refine") or USUAL_LEVELS
-    return [level for level in USUAL_LEVELS if level in own] or sorted(own, reverse=True)
+    own = sorted(own, key=lambda level: abs(level - 0.9))
+    if len(own) > MOST_LEVELS:
+        own = [level for level in USUAL_LEVELS if level in own] or own[:MOST_LEVELS]
+    supported = []
+    for level in own:
+        with suppress(FitkitError):
+            scan.accepted(level)
+            supported.append(level)
+    return supported or own  # the plot then says why not
 
 
-def require_fit(fit: object) -> None:
-    """Refuse anything but the result of a fit."""
-    if not hasattr(fit, "source_pulls"):
-        raise FitkitError(f"The fit to plot is a {type(fit).__name__}. Give that of cost.fit().")
+def require(found: object, *kinds: type) -> None:
+    """Refuse a result of another kind than a plot takes."""
+    if not isinstance(found, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise FitkitError(f"The result to plot is a {type(found).__name__}. Give a {wanted}.")

@@ -17,7 +17,7 @@ from fitkit.errors import FitkitError, unknown_name
 from fitkit.inputs.dataset import Channel
 from fitkit.plots.frames import legend, shade, use_log
 from fitkit.plots.labels import typeset
-from fitkit.plots.overlays import joined, require_fit
+from fitkit.plots.overlays import joined, require
 from fitkit.plots.style import COLOURS, apply_style, new_figure, styled_axes
 
 MAX_PANELS = 60
@@ -147,7 +147,7 @@ def plot_spectra(
 
 def _parts(fit: FitResult, experiment: str | None, name: str | None) -> list[tuple[str, Channel]]:
     """The channels with these names, and their experiments' labels."""
-    require_fit(fit)
+    require(fit, FitResult)
     if experiment is not None and experiment not in fit.experiments:
         raise unknown_name("experiment", experiment, fit.experiments)
     labels = fit.experiments if experiment is None else [experiment]
@@ -158,7 +158,7 @@ def _parts(fit: FitResult, experiment: str | None, name: str | None) -> list[tup
 
 
 def _same_data(fit: FitResult, name: str, label: str, own: ExperimentFit) -> ExperimentFit:
-    require_fit(fit)
+    require(fit, FitResult)
     other = fit.experiments.get(label)
     if other is None or not np.array_equal(other.data.used, own.data.used):
         raise FitkitError(

@@ -1,28 +1,23 @@
-"""Small p-values, adaptive scans, expected bands, impacts and coverage."""
+"""Tail probabilities, impacts and coverage."""
 
-from collections.abc import Collection, Mapping
-from itertools import cycle
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
 from scipy.special import chdtrc, ndtr
 
 from fitkit.arrays import whole_number
 from fitkit.errors import FitkitError
-from fitkit.plots.contours import draw_paths
-from fitkit.plots.frames import frame, legend, name_slice, periodic_shifts, plane, shade
-from fitkit.plots.labels import DELTA_CHI2, typeset
-from fitkit.plots.style import COLOURS, percent, styled_axes
-from fitkit.plots.surfaces import cell_edges
+from fitkit.plots.frames import frame, legend, shade
+from fitkit.plots.labels import DELTA_CHI2, p_text, typeset
+from fitkit.plots.overlays import require
+from fitkit.plots.style import COLOURS, styled_axes
 from fitkit.scan.distribution import EFFECTIVE_TOYS, TAIL_TOYS
-from fitkit.scan.result import ScanResult
 from fitkit.scan.significance import Significance
-from fitkit.scan.slices import sliced
 from fitkit.studies import Coverage, GoodnessOfFit, Impacts
 
-MARKERS = "osD^v"
+MOST_STEPS = 2000  # of a tail, which look like all of them
 
 
 def plot_tail(
@@ -55,6 +50,11 @@ def plot_tail(
     sound = (tail >= np.sqrt(least) * errors) & (tail > 0) & np.isfinite(values)
     if not sound.any():
         raise FitkitError(f"{len(toys)} toys are too few to draw. Throw more.")
+    # Even in rank and in its logarithm, and wherever the curve breaks off.
+    ranks = [space(1, len(values), MOST_STEPS // 2) - 1 for space in (np.linspace, np.geomspace)]
+    breaks = np.flatnonzero(np.diff(sound))
+    drawn = np.unique(np.concatenate([*ranks, breaks, breaks + 1]).round().astype(int))
+    values, tail, errors, sound = values[drawn], tail[drawn], errors[drawn], sound[drawn]
     curve, p = np.where(sound, tail, np.nan), toys.p_value
     ax = styled_axes(ax)
     ax.step(values, curve, where="post", color=COLOURS[0], label="Toys")
@@ -63,7 +63,7 @@ def plot_tail(
     if dof is not None:
         x, dof = np.linspace(max(low, 0), high, 200), whole_number(dof, "dof", least=1)
         ax.plot(x, chdtrc(dof, x), color=COLOURS[1], ls="dashed", label=rf"$\chi^2$, {dof} d.o.f.")
-    ax.axvline(toys.observed, color="black", linewidth=1, label=f"Observed: $p$ {_equals(p)}")
+    ax.axvline(toys.observed, color="black", linewidth=1, label=f"Data, {p_text(p)}")
     bottom = max(min(tail[sound].min(), p.value or 1) / 2, p.value / 1000)
     high = max(values[sound & (tail > bottom)].max(), toys.observed)
     for sigmas in (n for n in range(3, 8) if ndtr(-n) > bottom and not of_fit):
@@ -73,45 +73,6 @@ def plot_tail(
         ax.text(0.03, ndtr(-sigmas), text, color="0.4", size="x-small", **place)
     ax.set(yscale="log", ylim=(bottom, 1.5), xlim=(low, high + 0.03 * (high - low)))
     ax.set(xlabel=r"$-2\ln L$ at the best fit" if of_fit else DELTA_CHI2, ylabel="Tail probability")
-    legend(ax)
-    return ax
-
-
-def plot_toy_counts(
-    result: ScanResult,
-    *,
-    at: Mapping[str, float] | None = None,
-    log: Collection[str] = (),
-    ax: Axes | None = None,
-) -> Axes:
-    """Draw how many toys each node of an adaptive scan got, with the edges of its regions.
-
-    The arguments are those of `plot_contours`.
-    """
-    require(result, ScanResult)
-    result, ax = sliced(result, at), styled_axes(ax)
-    levels, counts = result.settings.get("adaptive", ()), result.toy_counts
-    frame(ax, [result.parameters], log)
-    if len(result.parameters) == 1:
-        (x,) = result.parameters
-        ax.plot(x.nodes, counts, "o", color=COLOURS[0], ms=3, clip_on=False)
-        for cl in () if x.discrete else levels:
-            for i, ends in enumerate(result.intervals(x.name, cl)):
-                for shift in periodic_shifts([x, x])[:, 0][:: 3 if x.period else 1]:
-                    label = percent(cl) if not i and not shift else None
-                    ax.axvspan(*np.add(ends, shift), label=label, **shade(COLOURS[1], 0.15))
-        ax.set(yscale="log", ylabel="Toys")
-    else:
-        x, y = plane(result.parameters)
-        across = cell_edges(x, ax.get_xscale(), ax.get_xlim())
-        up = cell_edges(y, ax.get_yscale(), ax.get_ylim())
-        style: dict[str, Any] = {"norm": LogNorm(counts.min() / 1.2, counts.max()), "cmap": "Blues"}
-        for dx, dy in periodic_shifts((x, y)):
-            cells = ax.pcolormesh(across + dx, up + dy, counts.T, rasterized=True, **style)
-        ax.figure.colorbar(cells, ax=ax, label="Toys")
-        for cl in () if x.discrete or y.discrete else levels:
-            draw_paths(ax, result.contours(cl), (x, y), color=COLOURS[1], label=percent(cl))
-    name_slice(ax, at)
     legend(ax)
     return ax
 
@@ -186,28 +147,16 @@ def plot_coverage(
     }
     for i, level in enumerate(found.wilks if cl is None else [cl]):
         ax.axhline(100 * level, color="0.4", linewidth=0.7, label=None if i else "Stated level")
-        for (text, (own, errors)), colour, mark in zip(methods.items(), COLOURS, cycle(MARKERS)):
+        for (text, (own, errors)), colour, mark in zip(
+            methods.items(), COLOURS, "os", strict=False
+        ):
             y, spread = 100 * own[level].ravel(), 100 * errors[level].ravel()
-            style: dict[str, Any] = {
-                "color": colour,
-                "ms": 3.5,
-                "lw": 0.8,
-                "label": None if i else text,
-            }
-            ax.errorbar(x, y, spread, fmt=f"{mark}-" if len(varying) == 1 else mark, **style)
+            style: dict[str, Any] = {"color": colour, "ms": 3.5, "label": None if i else text}
+            ax.errorbar(
+                x, y, spread, fmt=f"{mark}-" if len(varying) == 1 else mark, lw=0.8, **style
+            )
     ax.set_ylabel("Coverage (%)")
     low, high = ax.get_ylim()
     ax.set_ylim(low - 0.3 * (high - low), min(high, 101))
     legend(ax)
     return ax
-
-
-def require(found: object, *kinds: type) -> None:
-    """Refuse a result of another kind than a plot takes."""
-    if not isinstance(found, kinds):
-        wanted = " or ".join(kind.__name__ for kind in kinds)
-        raise FitkitError(f"The result to plot is a {type(found).__name__}. Give a {wanted}.")
-
-
-def _equals(p: object) -> str:
-    return str(p) if str(p).startswith("<") else f"= {p}"

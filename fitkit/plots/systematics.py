@@ -13,7 +13,7 @@ from fitkit.errors import FitkitError, unknown_name
 from fitkit.inputs.covariance import checked, correlations
 from fitkit.plots.frames import shade
 from fitkit.plots.labels import typeset
-from fitkit.plots.overlays import require_fit
+from fitkit.plots.overlays import require
 from fitkit.plots.style import COLOURS, styled_axes
 
 MAX_NAMES = 80  # on an axis; more rows than this are numbered
@@ -36,7 +36,7 @@ def plot_pulls(
     ax
         The axes to draw on; by default those of a new figure.
     """
-    require_fit(fit)
+    require(fit, FitResult)
     if fit.source_pulls or names is not None:
         chosen = _chosen(names, list(fit.source_pulls), "source")
         rows = [(name, fit.source_pulls[name], fit.source_errors[name]) for name in chosen]
@@ -45,14 +45,8 @@ def plot_pulls(
             (f"{label}, " * (len(fit.experiments) > 1) + f"y{i}", pull, error)
             for label, own in fit.experiments.items()
             if own.observed_errors is None
-            for i, pull, error, prior in zip(
-                range(len(own.pulls)),
-                own.pulls,
-                own.pull_errors,
-                own.expected_errors,
-                strict=True,
-            )
-            if prior > 0
+            for i, (pull, error) in enumerate(zip(own.pulls, own.pull_errors, strict=True))
+            if own.expected_errors[i] > 0
         ]
     if not rows:
         raise FitkitError("The fit has no systematic error to pull. Give the Model `sources`.")

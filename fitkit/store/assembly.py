@@ -16,6 +16,7 @@ from fitkit.cost.gaussian import Constraint, GaussianCost
 from fitkit.errors import FitkitError, FitkitWarning, unknown_name
 from fitkit.files.binned import Axis, Binned, Order
 from fitkit.files.read import read
+from fitkit.files.root import keeping_open
 from fitkit.inputs.budget import Experiment
 from fitkit.inputs.dataset import Dataset
 from fitkit.inputs.fingerprint import probe_points
@@ -52,6 +53,7 @@ class Assembler:
     def __init__(self, spec: AnalysisSpec, place: object, locate: Callable[[str], str]) -> None:
         self.spec, self.place, self.locate = spec, place, locate
 
+    @keeping_open()
     def cost(self, open_exchange: Opener | None = None) -> CostFunction:
         """The likelihood of all the experiments."""
         costs = []
@@ -64,11 +66,8 @@ class Assembler:
                     raise FitkitError("An exchange file cannot name another. Put both in a card.")
                 path = self.locate(experiment.exchange)
                 costs.append(open_exchange(path, label, self.spec.parameters))
-        with self.at("shared"):
-            if self.spec.shared is None:
-                _require_no_clash(costs)
         with self.at("experiments" if not self.spec.shared else "shared"):
-            cost = combine(*costs, shared=self.spec.shared or ())
+            cost = combine(*costs, shared=self.spec.shared)
         self._require_used([parameter.name for parameter in cost.parameters])
         constraints = []
         for label, given in self.spec.constraints.items():
@@ -288,16 +287,3 @@ def _on_axes(binned: Binned, axes: list[Axis], order: Order) -> Binned:
         )
     values = binned.values.reshape(shape, order=order)
     return replace(binned, values=values, axes=tuple(axes), variances=None)
-
-
-def _require_no_clash(costs: list[CostFunction]) -> None:
-    users = Counter(
-        name
-        for cost in costs
-        for name in {own for each in cost.experiments for own in each.source_names.values()}
-    )
-    for name in sorted(name for name, count in users.items() if count > 1):
-        raise FitkitError(
-            f"{users[name]} experiments have a systematic source called {name!r}. Say what that "
-            f'means, at the top: shared = ["{name}"] correlates them, and shared = [] does not.'
-        )

@@ -57,7 +57,8 @@ def _table_axes(model: JointModel) -> list[Axis]:
 
 def _joined(axis: Axis, nodes: Floats) -> Axis:
     """The axis with those of the nodes that it does not have, even but for rounding."""
-    distances = np.abs(nodes[:, None] - axis.nodes).min(axis=1)
+    nearest = np.searchsorted((axis.nodes[1:] + axis.nodes[:-1]) / 2, nodes)
+    distances = np.abs(nodes - axis.nodes[nearest])
     return axis.with_nodes(nodes[distances > 1e-9 * np.abs(nodes) + 1e-14 * np.ptp(nodes)])
 
 

@@ -4,11 +4,13 @@ import json
 import tarfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import isfinite
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import yaml
 
 from fitkit.errors import FitkitError, FitkitWarning
 from fitkit.files.paths import PathLike
@@ -19,6 +21,7 @@ from fitkit.scan.result import ScanResult
 from fitkit.store.views import Region, continuous, levels, region, surfaces
 
 DIGITS = 8
+MOST_VALUES = 80_000  # in a table, at under 120 bytes each: HEPData refuses a file of over 10 MB
 
 
 def export_hepdata(
@@ -48,19 +51,20 @@ def export_hepdata(
     # The library's own create_files would also write into the working directory.
     with atomic_write(path, overwrite=overwrite) as temporary, TemporaryDirectory() as folder:
         for table in _tables(result, regions):
-            table.write_output(folder)
-        with tarfile.open(temporary, "w:gz") as archive:
+            _write(Path(folder), *table)
+        with tarfile.open(temporary, "w:gz", compresslevel=6) as archive:
             for file in sorted(Path(folder).iterdir()):
                 archive.add(file, file.name)
     return Path(path)
 
 
 def _tables(result: ScanResult, regions: list[Region]) -> Iterator[Any]:
+    """The name, description, coordinates and variables of each table."""
     labels = [parameter.label for parameter in result.parameters]
     nodes = mesh([parameter.nodes for parameter in result.parameters]).reshape(-1, len(labels))
     # Where too few toys are as extreme as the data, all that is known is a bound.
     p_values = [
-        f"< {toys.p_value.bound:.2g}" if toys.p_value.bound else toys.p_value.value
+        f"< {toys.p_value.bound:.2g}" if toys.p_value.bound else float(toys.p_value.value)
         for toys in result.distributions.flat
     ]
     errors = np.where(np.isnan(result.p_bounds), result.p_errors, 0)
@@ -76,26 +80,26 @@ def _tables(result: ScanResult, regions: list[Region]) -> Iterator[Any]:
                 columns.append(_variable(title, values, errors=found[f"{name}_error"]))
     settings = json.dumps(dict(result.settings), default=str)
     text = f"The test statistic, p-value and critical values from toys. Settings: {settings}"
-    yield _table("Surfaces", text, dict(zip(labels, nodes.T, strict=True)), columns)
+    yield "Surfaces", text, dict(zip(labels, nodes.T, strict=True)), columns
     labels = [parameter.label for parameter in continuous(result)]
     for own in regions:
         level = f"{own.percent[:-1]} CL"
         for i, (place, path) in enumerate(own.contours, 1):
             text = f"A part of the boundary of the region, as a path. {own.title(place)}."
             y = _variable(labels[1], path[:, 1])
-            yield _table(f"Contour {level} {i}", text, {labels[0]: path[:, 0]}, [y])
+            yield f"Contour {level} {i}", text, {labels[0]: path[:, 0]}, [y]
         if own.intervals:
             places, parts = zip(*own.intervals, strict=True)
             rows = {name: [place[name] for place in places] for name in places[0]}
             rows["Interval"] = list(range(1, len(parts) + 1))
             ends = [_ends(parts, side, labels[0]) for side in (0, 1)]
-            yield _table(f"Intervals {level}", f"Accepted at {own.percent} CL.", rows, ends)
+            yield f"Intervals {level}", f"Accepted at {own.percent} CL.", rows, ends
 
 
 def _ends(intervals: Sequence[Interval], side: int, label: str) -> Any:
     # An open end is only where the scan stopped.
     values = [
-        f"{'<>'[side]} {part[side]:.{DIGITS}g}" if part.open[side] else part[side]
+        f"{'<>'[side]} {part[side]:.{DIGITS}g}" if part.open[side] else float(part[side])
         for part in intervals
     ]
     errors = [part.errors[side] for part in intervals]
@@ -119,7 +123,7 @@ def _variable(name: str, values: Any, *, errors: Any = None, independent: bool =
         name,
         is_independent=independent,
         is_binned=False,
-        values=[x if isinstance(x, str) or np.isfinite(x) else "-" for x in listed],
+        values=[x if isinstance(x, str) or isfinite(x) else "-" for x in listed],
         zero_uncertainties_warning=False,
     )
     variable.digits = DIGITS
@@ -127,14 +131,25 @@ def _variable(name: str, values: Any, *, errors: Any = None, independent: bool =
         uncertainty = library.Uncertainty("Monte Carlo")
         uncertainty.values = np.nan_to_num(errors, posinf=0).ravel().tolist()
         variable.add_uncertainty(uncertainty)
-    return variable
+    content = variable.make_dict()
+    return content | {"values": list(map(dict, content["values"]))}
 
 
-def _table(name: str, text: str, independent: Mapping[str, Any], dependent: list[Any]) -> Any:
-    table = _library().Table(name)
-    table.description, table.location = text, "Computed with fitkit"
-    for label, values in independent.items():
-        table.add_variable(_variable(label, values, independent=True))
-    for variable in dependent:
-        table.add_variable(variable)
-    return table
+def _write(
+    folder: Path, name: str, text: str, coordinates: Mapping[str, Any], dependent: list[Any]
+) -> None:
+    """One table, or as many parts as HEPData needs."""
+    independent = [_variable(label, own, independent=True) for label, own in coordinates.items()]
+    kinds = {"independent_variables": independent, "dependent_variables": dependent}
+    step = MOST_VALUES // len(independent + dependent)
+    starts = range(0, len(dependent[0]["values"]), step)
+    for i, start in enumerate(starts, 1):
+        table = _library().Table(name + f" part {i}" * (len(starts) > 1))
+        table.description, table.location = text, "Computed with fitkit"
+        part = {
+            kind: [own | {"values": own["values"][start : start + step]} for own in variables]
+            for kind, variables in kinds.items()
+        }
+        # The library enters the table in submission.yaml. It would write the rows without libyaml.
+        with (folder / table.write_yaml(folder)).open("w", encoding="utf-8") as file:
+            yaml.dump(part, file, getattr(yaml, "CSafeDumper", yaml.SafeDumper))

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from fitkit.errors import FitkitError
 from fitkit.files.paths import PathLike, existing_file
-from fitkit.files.root import open_root
+from fitkit.files.root import keeping_open, open_root
 from fitkit.files.writing import atomic_write
 from fitkit.inputs.parameter import Parameter
 from fitkit.scan.distribution import Distribution, significance_level
@@ -71,6 +72,7 @@ def save_result(
     return Path(path)
 
 
+@keeping_open()
 def load_result(path: PathLike, *, cost: "CostFunction | None" = None) -> ScanResult:
     """Read a scan that `save_result` wrote.
 
@@ -201,11 +203,8 @@ def _read_points(top: Any, header: dict[str, Any], path: Path) -> Iterator[Distr
     table = {name: column.tolist() for name, column in trees["points"].items()}
     for i, (start, size) in enumerate(zip(table["first_toy"], table["n_toys"], strict=True)):
         own = header["all_points"] | {k: v[i] for k, v in header["each_point"].items()}
-        for field in fields(Distribution):
-            if field.name in trees["toys"] and own.pop(f"has_{field.name}"):
-                own[field.name] = trees["toys"][field.name][start : start + size]
-            elif field.name in trees["toys"]:
-                own[field.name] = None
+        for name, column in trees["toys"].items():
+            own[name] = column[start : start + size] if own.pop(f"has_{name}") else None
         values = {name: table[branch][i] for name, branch in header["branches"].items()}
-        point = {name: value for name, value in values.items() if not np.isnan(value)}
+        point = {name: value for name, value in values.items() if not isnan(value)}
         yield Distribution(point=point, observed=table["observed"][i], **own)

@@ -15,9 +15,12 @@ from fitkit import (
     Model,
     ToyFactory,
     combine,
+    load_result,
+    read_card,
+    save_exchange,
+    save_result,
+    write_card,
 )
-from fitkit.cards import read_card, write_card
-from fitkit.store import load_result, save_exchange, save_result
 
 POINT = {"amplitude": 0.43, "slope": 0.3}
 DATA = 'data = "data.root:selected"'
@@ -131,7 +134,7 @@ def test_an_exchange_file_joins_a_cards_own_experiment(tmp_path):
     save_exchange(other, tmp_path / "other.root")
     text = CARD.replace(DATA, DATA + "\nfractional_sources.flux = 0.1")
     text += '[experiments.near]\nexchange = "other.root"'
-    with pytest.raises(FitkitError, match=r'shared = \["flux"\] correlates them'):
+    with pytest.raises(FitkitError, match=r"card.toml, .*shared ?= ?\[.flux.\]\)? correlates them"):
         value(tmp_path, text)
     joint = read_card(write(tmp_path, 'shared = "flux"\n' + text)).cost
     ours = combine(cost(fractional_sources={"flux": 0.1}), other, shared=["flux"])
@@ -194,3 +197,13 @@ def test_a_written_card_keeps_its_settings(tmp_path):
 def test_a_mistake_is_named_with_its_place_and_fix(tmp_path, old, new, message):
     with pytest.raises(FitkitError, match=message):
         read_card(write(tmp_path, CARD.replace(old, new, 1)))
+
+
+def test_each_root_file_is_opened_once(tmp_path, monkeypatch):
+    card, opened, real = write(tmp_path), [], uproot.open
+    monkeypatch.setattr(uproot, "open", lambda file, **kw: opened.append(file) or real(file, **kw))
+    expected = read_card(card).cost(0.5, 0.2)
+    assert len(opened) == 2
+    monkeypatch.setattr("fitkit.files.root.MOST_OPEN", 1)
+    assert read_card(card).cost(0.5, 0.2) == expected
+    assert all(file.closed for file in opened)

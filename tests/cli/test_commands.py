@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from analysis_files import CARD, cost, write
 
+from fitkit import load_result
 from fitkit.cli.main import main
-from fitkit.store import load_result
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from fitkit.cards import read_card
+from fitkit import read_card
 from fitkit.cli.main import main
 from fitkit_models.oscillation.combination import minos_t2k_2011
 

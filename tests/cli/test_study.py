@@ -5,8 +5,7 @@ import json
 import analysis_files
 import pytest
 
-from fitkit import FCScanner, FitkitError, ToyFactory
-from fitkit.cards import read_card
+from fitkit import FCScanner, FitkitError, ToyFactory, read_card
 from fitkit.cli.main import main
 from fitkit.studies import cls
 

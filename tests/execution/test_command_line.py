@@ -4,10 +4,10 @@ import pytest
 from analysis_files import CARD, write
 from execution.experiments import assert_identical, local_cluster
 
+from fitkit import load_result
 from fitkit.cards import read_card
 from fitkit.cli.main import main
 from fitkit.execution.checkpoint import Checkpoint
-from fitkit.store import load_result
 from fitkit.store.results import with_inputs
 
 SMALL = CARD + "cl = 0.9\n[scan.over]\namplitude = [0, 0.3, 0.6, 1]\nslope = [-1, 0]\n"

@@ -181,16 +181,15 @@ def test_text_alone_and_optional_cells(table):
     assert_array_equal(read.numbers("ts", empty=-1), [2, -1])
 
 
-def test_files_that_cannot_be_read(table, tmp_path, monkeypatch):
+def test_files_that_cannot_be_read(table, tmp_path):
     with pytest.raises(FitkitError, match="complete"):
         table(gzip.compress(b"1 2\n" * 99)[:-9], "t.gz")
     with pytest.raises(FitkitError, match=r"Did you mean 't\.gz'"):
         read_table(tmp_path / "tt.gz")
     with pytest.raises(FitkitError, match="folder"):
         read_table(tmp_path)
-    monkeypatch.setattr(paths, "MOST_CHARACTERS", 5)
-    with pytest.raises(FitkitError, match="limit"):
-        table("1 2 3 4")
+    with pytest.raises(FitkitError, match="over 5 characters, the limit"):
+        paths.read_text(table("1 2 3 4").path, 5)
 
 
 def test_heavy_libraries_stay_unloaded():

@@ -22,7 +22,7 @@ def test_toys_follow_the_chi2_that_they_were_drawn_from(toys, ax):
     binomial = np.sqrt(shares.values * (1 - shares.values) / 1000)
     np.testing.assert_allclose(band.values - shares.values, binomial, atol=1e-12)
     assert [line.get_xdata()[0] for line in ax.lines] == pytest.approx([15.92, 2.706], abs=0.02)
-    assert "p < 0.0023" in ax.lines[0].get_label()
+    assert "$p$ < 0.0023" in ax.lines[0].get_label()
 
 
 def test_weighted_toys_reach_a_far_tail(toys, ax):

@@ -82,3 +82,13 @@ def test_the_table_of_a_slice_says_where_it_lies(ordered_scan):
     rows = [" ".join(row.split()) for row in str(sliced(ordered_scan, {"mass": 2})).splitlines()]
     assert "mass sliced at 2 2" in rows
     assert sum(row.startswith(("90% -1 [2.3", "90% 1 [2.1")) for row in rows) == 2
+
+
+@pytest.mark.parametrize(
+    ("refine", "drawn"),
+    [([0.68, 0.9, 0.95, 0.99], ["90", "68"]), ([0.95, 0.9], ["90", "95"]), ([0.999, 0.8], ["80"])],
+)
+def test_the_default_levels_are_the_scans_own_that_it_supports(ring, ax, refine, drawn):
+    line = FCScanner(ring, ring).scan(1000, fixed={"phase": 3}, refine=refine, workers=1)
+    plot_profile(line, ax=ax)
+    assert ax.get_legend_handles_labels()[1][1:] == [f"Critical, {cl}% CL" for cl in drawn]

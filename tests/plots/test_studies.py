@@ -6,8 +6,7 @@ from matplotlib.path import Path
 from scipy import stats
 
 from fitkit import FCScanner, FitkitError, GaussianCost, Model, Parameter, ToyFactory
-from fitkit.plots.studies import plot_coverage, plot_impacts, plot_tail, plot_toy_counts
-from fitkit.plots.studies_bands import plot_bands
+from fitkit.plots import plot_bands, plot_coverage, plot_impacts, plot_tail, plot_toy_counts
 from fitkit.studies import cls, coverage, impacts, sensitivity
 
 NODES = np.linspace(0, 6, 13)
@@ -31,8 +30,10 @@ def test_the_tail_follows_the_weights(scanner, ax):
     plot_tail(scanner.p_value({"x": 0}), dof=1, ax=ax)
     q, tail = labelled(ax, "Toys").get_data()
     near = np.abs(q - 25) < 3
+    assert near.sum() > 100
+    assert len(q) < 2100
     assert tail[near] == pytest.approx(stats.norm.sf(np.sqrt(q[near])), rel=0.25)
-    assert labelled(ax, "Observed").get_xdata()[0] == pytest.approx(25, abs=0.01)
+    assert labelled(ax, "Data").get_xdata()[0] == pytest.approx(25, abs=0.01)
 
 
 def test_toy_counts_are_those_of_the_scan(ring, ax):

@@ -11,11 +11,13 @@ from fitkit import (
     Model,
     Parameter,
     combine,
+    load_exchange,
+    read_card,
+    save_exchange,
+    write_card,
 )
-from fitkit.cards import read_card, write_card
 from fitkit.files.binned import Axis
 from fitkit.inputs.fingerprint import fingerprint, probe_points
-from fitkit.store import load_exchange, save_exchange
 
 BOTH = [AMPLITUDE, SLOPE]
 VARYING = GRID[..., :, None] * GRID[..., None, :] * FRACTIONAL

@@ -7,10 +7,20 @@ import pytest
 import uproot
 from analysis_files import AMPLITUDE, COUNTS, GRID, cost
 
-from fitkit import CostFunction, FCScanner, FitkitError, Model, Parameter, ToyFactory, read_array
+from fitkit import (
+    CostFunction,
+    FCScanner,
+    FitkitError,
+    Model,
+    Parameter,
+    ToyFactory,
+    export_hepdata,
+    load_result,
+    read_array,
+    save_result,
+)
 from fitkit.files.contents import list_contents
 from fitkit.files.graphs import read_graph
-from fitkit.store import export_hepdata, load_result, save_result
 
 
 @pytest.fixture(scope="module")
@@ -132,14 +142,22 @@ def test_other_formats_are_named(tmp_path, header, message):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
-def test_hepdata_takes_the_export_and_it_holds_the_numbers(plane, profiled, tmp_path):
+def test_hepdata_takes_the_export_and_it_holds_the_numbers(plane, profiled, tmp_path, monkeypatch):
     validation = pytest.importorskip("hepdata_validator.full_submission_validator")
-    for name, result in (("plane", plane), ("profiled", profiled)):
+    for name, result in (("plane", plane), ("profiled", profiled), ("parts", plane)):
+        if name == "parts":
+            monkeypatch.setattr("fitkit.store.hepdata.MOST_VALUES", 100)
         with tarfile.open(export_hepdata(result, tmp_path / f"{name}.tar.gz")) as archive:
             archive.extractall(tmp_path / name, filter="data")
         validator = validation.FullSubmissionValidator(autoload_remote_schemas=False)
         assert validator.validate(directory=str(tmp_path / name)), validator.get_messages()
     critical = read_array(f"{tmp_path}/plane/surfaces.yaml:Critical value, 90% CL")
     np.testing.assert_allclose(critical, plane.critical(0.9), rtol=1e-7)
+    parts = sorted((tmp_path / "parts").glob("surfaces_part_*.yaml"))
+    assert len(parts) > 1
+    joined = np.concatenate(
+        [read_array(f"{part}:Critical value, 90% CL").ravel() for part in parts]
+    )
+    np.testing.assert_array_equal(joined, critical.ravel())
     upper = read_array(f"{tmp_path}/profiled/intervals_90_cl.yaml:1")
     np.testing.assert_allclose(upper, profiled.intervals("amplitude", 0.9)[0][1], rtol=1e-7)

@@ -12,7 +12,7 @@ from matplotlib.path import Path
 from fitkit.arrays import Floats
 from fitkit.plots.contours import draw_paths
 from fitkit.plots.frames import frame, legend, name_slice, periodic_shifts, plane, shade
-from fitkit.plots.studies import require
+from fitkit.plots.overlays import require
 from fitkit.plots.style import COLOURS, percent, styled_axes
 from fitkit.scan.distribution import significance_level
 from fitkit.scan.regions import closes, link_ends, slice_index
