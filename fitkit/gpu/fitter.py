@@ -15,6 +15,7 @@ from fitkit.search.compiled import RowFitter, TableFitter
 from fitkit.search.fitter import Batch, Branches, Fits
 from fitkit.search.guide import Guide
 from fitkit.search.score import Score
+from fitkit.threads import Memo
 
 THREADS = 512  # to a multiprocessor
 TILE = 2**26  # about as many doubles in the arrays that score some toys
@@ -41,15 +42,11 @@ class DeviceFitter(TableFitter):
     """A `TableFitter` whose toys are fitted on the GPU, one to a thread."""
 
     def __init__(self, host: TableFitter) -> None:
-        super().__init__(host.table)
-        self._host, self._total, arrays = (
-            host,
-            cupy.cuda.Device().mem_info[1],
-            host.table.model.kernel,
-        )
+        vars(self).update(vars(host), _guides=Memo(2))
+        self._host, self._total = host, cupy.cuda.Device().mem_info[1]
+        arrays, *tables = host._tables
         envelope = cupy.asarray(np.append(0.0, arrays.envelope))[1:]  # aligns what follows λ
-        tables = arrays._replace(envelope=envelope), self.table.grid.arrays, self.table.rows
-        self._tables = _uploaded((*tables, self._corners))
+        self._on_device = _uploaded((arrays._replace(envelope=envelope), *tables))
 
     def guide(self, *, centred: bool) -> Guide:
         return self._guides.get(centred, lambda: _uploaded(self._host.guide(centred=centred)))
@@ -60,7 +57,7 @@ class DeviceFitter(TableFitter):
         values[:, 1] = rivals
         with gpu_lock:
             try:
-                self._fit(guide, batch, best, values)
+                self._fill(guide, batch, best, values)
             except MemoryError as error:
                 raise FitkitError(
                     f"The GPU's memory is full: {error} Stop other programs that use it, choose "
@@ -68,14 +65,14 @@ class DeviceFitter(TableFitter):
                 ) from error
         return Fits(values[:, 0], values[:, 1], best)
 
-    def _fit(self, guide: Guide, batch: Batch, best: Floats, values: Floats) -> None:
+    def _fill(self, guide: Guide, batch: Batch, best: Floats, values: Floats) -> None:
         """As many toys at a time as a share of the memory holds."""
         model, processors = self.table.model, cupy.cuda.Device().attributes["MultiProcessorCount"]
-        parts = self._memory()
+        parts = self._memory(self._host.guide(centred=batch.centres.shape[1] > 0).sags)
         most = self._total // 4 // sum(part.nbytes for part in parts)
         threads = max(min(THREADS * processors, most, len(best)), 1)
-        memory = tuple(cupy.zeros((threads, _padded(part)), part.dtype) for part in parts)
-        width = (1 + best.shape[1]) * len(self._corners.barred)
+        memory = parts._make(cupy.tile(cupy.asarray(_padded(part)), (threads, 1)) for part in parts)
+        width, limits = guide.width, (float(model.lowest), guide.margin, guide.sags)
         span = max(self._total // 8 // (4 * width + 8 * sum(part.shape[1] for part in batch)), 1)
         for rows in (slice(start, start + span) for start in range(0, len(best), span)):
             counts, likeness, centres = batch.take(rows)
@@ -83,7 +80,7 @@ class DeviceFitter(TableFitter):
             scores = _scores(guide, cupy.asarray(likeness) if centres.size else own, width)
             found = cupy.asarray(best[rows]), cupy.asarray(values[rows])
             toys = own, cupy.asarray(centres, order="C"), scores, *found
-            fit_counts(threads, *self._tables, memory, float(model.lowest), guide.margin, *toys)
+            fit_counts(threads, *self._on_device, memory, *limits, *toys)
             found[0].get(out=best[rows])
             found[1].get(out=values[rows])
 
@@ -99,10 +96,10 @@ def _scores(guide: Guide, counts: Any, width: int) -> Any:
     return scores
 
 
-def _padded(part: np.ndarray) -> int:
-    """The length of a thread's share: with room to align its vectors, if it holds any."""
+def _padded(part: np.ndarray) -> np.ndarray:
+    """A thread's share: with room to align its vectors, if it holds any."""
     lanes = ALIGNMENT // part.itemsize
-    return len(part) if part.dtype.kind == "i" else (len(part) // lanes + 1) * lanes
+    return part if part.dtype.kind == "i" else np.pad(part, (0, lanes - len(part) % lanes))
 
 
 def _uploaded(item: Any) -> Any:

@@ -7,6 +7,7 @@ from numba import uint32, uint64
 
 from fitkit.gpu.compile import cuda, device, kernel, translated
 from fitkit.kernels import search
+from fitkit.kernels.search import Memory
 from fitkit.kernels.state import FLOOR
 
 _fit_counts = translated(search.fit_counts)
@@ -17,10 +18,12 @@ def fit_counts(
     arrays: Any,
     grid: Any,
     table: Any,
+    triangles: Any,
     corners: Any,
     memory: Any,
     lowest: float,
     margin: float,
+    sags: Any,
     counts: Any,
     centres: Any,
     scores: Any,
@@ -28,15 +31,18 @@ def fit_counts(
     values: Any,
 ) -> None:
     """As `fitkit.kernels.search.fit_counts`, with a row of each part of `memory` for a thread."""
-    k, threads = cuda.grid(1), len(memory[0])
+    k, threads = cuda.grid(1), len(memory.profile)
     if k >= threads:
         return
-    reals = memory[2][k][len(grid.edges) & 1 :]  # aligns the vectors after one number an axis
-    own = memory[0][k], memory[1][k], reals, memory[3][k], memory[4][k], memory[5][k], memory[6][k]
+    cursor = memory.cursor[k][len(grid.edges) & 1 :]  # aligns the vectors after one number an axis
+    own = Memory(
+        memory.profile[k], memory.stencil[k], cursor, memory.descent[k], memory.stamps[k],
+        memory.cuts[k], memory.products[k], memory.sags[k], memory.least[k], memory.queue[k],
+    )  # fmt: skip
     for i in range(k, len(counts), threads):
         toy = slice(i, i + 1)
         _fit_counts(
-            arrays, grid, table, corners, own, lowest, margin,
+            arrays, grid, table, triangles, corners, own, lowest, margin, sags,
             counts[toy], centres[toy], scores[toy], points[toy], values[toy],
         )  # fmt: skip
 

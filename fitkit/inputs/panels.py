@@ -41,8 +41,16 @@ class Panels:
         """The stored elements of a square block: flat indices in it, and in the panels."""
         i, j = np.mgrid[block, block].reshape(2, -1)
         stored = np.flatnonzero((self._spanned[0][i] <= j) & (j < self._spanned[1][i]))
-        i, j = i[stored], j[stored]
-        return stored, self.spans[i - i % LANES + 2] + LANES * j + i % LANES
+        return stored, self._place(i[stored], j[stored])
+
+    def triangle(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The blocks' elements on and below the diagonal: rows, columns, places in the panels."""
+        parts = [np.add(np.tril_indices(b.stop - b.start), b.start) for b in self.blocks]
+        i, j = np.concatenate(parts, axis=1)
+        return i, j, self._place(i, j)
+
+    def _place(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return self.spans[i - i % LANES + 2] + LANES * j + i % LANES
 
     def envelope(self, matrix: Floats) -> Floats:
         """λ and the panels of a thin R with `matrix` ≤ RᵀR + λ, if that saves work, or none."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fitkit.arrays import Floats
-from fitkit.kernels.compile import inlined, inner, merged
-from fitkit.kernels.interpolation import Cursor, blend, lowest_control_point, set_weights
+from fitkit.kernels.compile import inner, merged
+from fitkit.kernels.interpolation import Cursor, blend, set_weights, to_control_points
 from fitkit.kernels.panels import add_multiple, dot, multiply
 from fitkit.kernels.profile import solve
 from fitkit.kernels.quadratic import minimise
@@ -27,8 +27,10 @@ class Descent(NamedTuple):
     width: int
     row: Pointer
     held: Pointer  # (stencil, bins): the prediction at each node, with the nuisances held
+    jacobian: Pointer  # (axes, bins), scaled as the dual's Hessian is
+    turns: Pointer  # (axes, bins): `Profile.inverse` times that
+    hull: Pointer  # a vector for each node of the stencil
     tangent: Pointer  # (stencil): the cut at each node, linearised about `row`
-    jacobian: Pointer  # (axes, bins)
     gradient: Pointer
     origin: Pointer
     best: Pointer  # the place in the cell of the lowest value
@@ -39,17 +41,21 @@ class Descent(NamedTuple):
 
 def workspace(width: int, size: int, axes: int, stencil: int) -> Floats:
     """Memory for `open_descent`."""
-    return np.zeros(width + (stencil + axes) * size + stencil + axes * (3 * axes + 5))
+    return np.zeros(
+        width + (stencil + 2 * axes) * size + (LANES + 1) * stencil + 2 + axes * (3 * axes + 5)
+    )
 
 
 @inner
 def open_descent(p: Profile, c: Cursor, table: Floats, work: Floats) -> Descent:
     held = shifted(pointer(work), table.shape[1])
     jacobian = shifted(held, c.size * p.size)
-    tangent = shifted(jacobian, c.axes * p.size)
-    at, n = shifted(tangent, c.size), c.axes
+    turns = shifted(jacobian, c.axes * p.size)
+    hull = shifted(turns, c.axes * p.size)
+    tangent = shifted(hull, LANES * c.size)
+    at, n = shifted(tangent, max(c.size, LANES)), c.axes
     return Descent(
-        pointer(table), table.shape[1], pointer(work), held, tangent, jacobian,
+        pointer(table), table.shape[1], pointer(work), held, jacobian, turns, hull, tangent,
         at, shifted(at, n), shifted(at, 2 * n), shifted(at, 3 * n), shifted(at, n * (n + 3)),
         shifted(at, n * (2 * n + 3)),
     )  # fmt: skip
@@ -87,31 +93,23 @@ def _expand(p: Profile, c: Cursor, d: Descent) -> None:
             add_multiple(size, -along, shifted(row, source * size), held)
         d.tangent[k] = 2.0 * dot(size, u, held) + rest
     for a in range(n):
-        column = shifted(d.jacobian, a * size)
+        column, turn = shifted(d.jacobian, a * size), shifted(d.turns, a * size)
         set_weights(c, a, -1)
-        d.gradient[a] = _weighted(c, d.tangent)
+        d.gradient[a] = dot(c.size, c.weights, d.tangent)
         for i in range(0, size, LANES):
             even = odd = zeros()  # two sums, since each addition waits for the last
             for k in range(0, c.size, 2):
                 even += c.weights[k] * load(d.held, k * size + i)
                 odd += c.weights[k + 1] * load(d.held, (k + 1) * size + i)
             store(column, i, (even + odd) * load(p.scale, i))
-        multiply(size, p.spans, p.inverse, column, p.z)
+        multiply(size, p.spans, p.inverse, column, turn)
         for b in range(a + 1):
-            stiffness, bend = -2.0 * dot(size, p.z, shifted(d.jacobian, b * size)), 0.0
+            stiffness, bend = -2.0 * dot(size, turn, shifted(d.jacobian, b * size)), 0.0
             if b < a or c.order[a] > 2:
                 set_weights(c, a, b)
-                bend = _weighted(c, d.tangent)
+                bend = dot(c.size, c.weights, d.tangent)
             d.hessian[a * n + b] = d.hessian[b * n + a] = bend + stiffness
             d.softened[a * n + b] = d.softened[b * n + a] = bend + SOFTNESS * stiffness
-
-
-@inlined
-def _weighted(c: Cursor, values: Pointer) -> float:
-    result = 0.0
-    for k in range(c.size):
-        result += c.weights[k] * values[k]
-    return result
 
 
 @merged
@@ -160,8 +158,14 @@ def _doubtful_corner(c: Cursor, d: Descent, needed: float, tried: int) -> int:
     The cursor moves to where that minimum may be. `tried` has a bit for each corner to skip.
     """
     set_weights(c, -1, -1)
-    level = _weighted(c, d.tangent) - needed
-    if d.tangent[lowest_control_point(c, d.tangent)] > level:
+    level = dot(c.size, c.weights, d.tangent) - needed
+    for k in range(c.size):
+        store(d.hull, LANES * k, d.tangent[k])
+    to_control_points(c, d.hull)
+    lowest = math.inf
+    for k in range(c.size):
+        lowest = min(lowest, d.hull[LANES * k])
+    if lowest > level:
         return -1
     for corner in range(1 << c.axes):
         index, step = 0, 1

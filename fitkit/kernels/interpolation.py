@@ -41,13 +41,13 @@ class Cursor(NamedTuple):
     nodes: Pointer
     t: Pointer
     factors: Pointer  # (axes, derivative, stencil node)
-    weights: Pointer
+    weights: Pointer  # padded to a whole vector
 
 
 def workspace(grid: GridArrays) -> tuple[Ints, Floats]:
     """Memory for `open_cursor`."""
     axes, count = len(grid.edges), int(grid.shape[1].prod())
-    return np.zeros(axes + count, np.int64), np.zeros((1 + 3 * MAX_ORDER) * axes + count)
+    return np.zeros(axes + count, np.int64), np.zeros((1 + 3 * MAX_ORDER) * axes + count + 2)
 
 
 @inner
@@ -140,25 +140,21 @@ def blend(c: Cursor, table: Pointer, width: int, out: Pointer) -> None:
 
 
 @inner
-def lowest_control_point(c: Cursor, values: Pointer) -> int:
-    """Turn values on the stencil into Bézier control points, whose least bounds the whole cell."""
-    step = 1
+def to_control_points(c: Cursor, vectors: Pointer) -> None:
+    """Turn vectors on the stencil into Bézier control points, whose hull holds the whole cell."""
+    step = LANES
     for axis in range(c.axes):
         if c.order[axis] == MAX_ORDER:
-            basis = shifted(c.basis, MAX_ORDER * MAX_ORDER * (axis * c.pitch + c.cell[axis]))
-            for outer in range(0, c.size, MAX_ORDER * step):
-                for i in range(outer, outer + step):
-                    v0, v1 = values[i], values[i + step]
-                    v2, v3 = values[i + 2 * step], values[i + 3 * step]
+            b = shifted(c.basis, MAX_ORDER * MAX_ORDER * (axis * c.pitch + c.cell[axis]))
+            for outer in range(0, LANES * c.size // (MAX_ORDER * step)):
+                for inside in range(step // LANES):
+                    i = outer * MAX_ORDER * step + inside * LANES
+                    v0, v1 = load(vectors, i), load(vectors, i + step)
+                    v2, v3 = load(vectors, i + 2 * step), load(vectors, i + 3 * step)
                     for k in range(MAX_ORDER):
-                        b = shifted(basis, MAX_ORDER * k)
-                        values[i + k * step] = b[0] * v0 + b[1] * v1 + b[2] * v2 + b[3] * v3
+                        w = shifted(b, MAX_ORDER * k)
+                        store(vectors, i + k * step, w[0] * v0 + w[1] * v1 + w[2] * v2 + w[3] * v3)
         step *= c.order[axis]
-    lowest = 0
-    for k in range(1, c.size):
-        if values[k] < values[lowest]:
-            lowest = k
-    return lowest
 
 
 @entry

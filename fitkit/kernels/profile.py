@@ -24,6 +24,7 @@ from fitkit.kernels.simd import (
     Pointer,
     larger,
     load,
+    log,
     pointer,
     root,
     shifted,
@@ -32,10 +33,8 @@ from fitkit.kernels.simd import (
     zeros,
 )
 from fitkit.kernels.state import (
-    BASE,
     CNP,
     FLOOR,
-    FORM,
     OFFSET,
     WARM,
     LikelihoodArrays,
@@ -156,25 +155,21 @@ def solve(p: Profile, row: Pointer, tolerance: float) -> float:
     if math.isnan(missing):
         missing = _interior_point(p, mean)
         p.notes[WARM] = 0.0
-    offset = 0.0
-    for i in range(p.size):
-        u = p.dual[i]
-        if p.gaussian[i]:
-            offset -= u * p.data[i]
-        elif p.filled[i]:
-            # The second term is what 1 − u lost to rounding, which large counts would magnify.
-            w = 1.0 - u
-            offset += p.counts[i] * math.log(w) + p.fitted[i] * ((1.0 - w) - u)
-        else:
-            offset += FLOOR * (1.0 - u)
+    sums = zeros()
+    for i in range(0, p.size, LANES):
+        u, filled, counted = load(p.dual, i), load(p.filled, i), 1.0 - load(p.gaussian, i)
+        seen = u * filled * counted
+        # The second term is what 1 − u lost to rounding, which large counts would magnify.
+        w = 1.0 - seen
+        sums += load(p.counts, i) * log(larger(w, 1e-300)) + load(p.fitted, i) * ((1.0 - w) - seen)
+        sums += FLOOR * (1.0 - filled) * (1.0 - u) - u * load(p.data, i)
     if p.has_fractional:
         for i in range(0, p.size, LANES):
             store(p.anchor, i, load(p.dual, i) * load(row, i))
         multiply(p.size, p.spans, p.fractional, p.anchor, p.response)
-    p.notes[OFFSET], p.notes[BASE] = 2.0 * offset, math.nan
-    value = 2.0 * (offset + dot(p.size, p.dual, mean))
-    p.notes[FORM] = dot(p.size, p.dual, p.pull)
-    return value - p.notes[FORM] + missing + row[p.last]
+    p.notes[OFFSET] = 2.0 * total(sums)
+    value = p.notes[OFFSET] + 2.0 * dot(p.size, p.dual, mean) - dot(p.size, p.dual, p.pull)
+    return value + missing + row[p.last]
 
 
 @inlined
@@ -194,28 +189,31 @@ def _fractional_form(p: Profile, row: Pointer) -> float:
 
 
 @inlined
-def rough_bound(p: Profile, row: Pointer) -> float:
-    """`bound` as if V were that of the last solve. It reads little memory, and bounds nothing."""
-    return p.notes[OFFSET] - p.notes[FORM] + 2.0 * dot(p.size, p.dual, centred(p, row))
+def bound_base(p: Profile) -> float:
+    """The terms of `_bound` that are the same at every row."""
+    return p.notes[OFFSET] - quadratic_form(p.size, p.spans, p.constant, p.dual)
 
 
 @inlined
-def bound(p: Profile, row: Pointer) -> float:
-    """The lower bound that the last solve gives on the profile at another row."""
+def bound_bends(p: Profile, row: Pointer) -> float:
+    """The terms of uᵀ V u that are not linear in the row."""
     size, u = p.size, p.dual
-    if math.isnan(p.notes[BASE]):
-        p.notes[BASE] = p.notes[OFFSET] - quadratic_form(size, p.spans, p.constant, u)
-    value = p.notes[BASE] + 2.0 * dot(size, u, centred(p, row)) + row[p.last]
-    if p.has_varying:
-        value -= quadratic_form(size, p.spans, shifted(row, p.parts * size), u)
-    if p.has_fractional:
-        value -= _fractional_form(p, row)
+    value = _fractional_form(p, row) if p.has_fractional else 0.0
     for source in range(1, 1 + p.sources):
         along = dot(size, u, shifted(row, source * size))
-        value -= along * along
+        value += along * along
     for i in range(size if p.has_cnp else 0):
         if p.kinds[i] == CNP:
-            value -= u[i] * u[i] * cnp_variance(p.data[i], row[i])[0]
+            value += u[i] * u[i] * cnp_variance(p.data[i], row[i])[0]
+    return value
+
+
+@inlined
+def _bound(p: Profile, row: Pointer, base: float) -> float:
+    """The lower bound that the last solve gives on the profile at another row."""
+    value = base + 2.0 * dot(p.size, p.dual, centred(p, row)) + row[p.last] - bound_bends(p, row)
+    if p.has_varying:
+        value -= quadratic_form(p.size, p.spans, shifted(row, p.parts * p.size), p.dual)
     return value
 
 
@@ -238,7 +236,8 @@ def profile_rows(
         if i < len(counts):  # one set of counts for all rows lets each solve start from the last
             set_toy(p, counts, centres, i)
         values[i, 0] = solve(p, shifted(pointer(rows), i * width), 1e-15)
+        base = bound_base(p) if extra else 0.0
         for j in range(extra):
-            values[i, 1 + j] = bound(p, shifted(pointer(others), (i * extra + j) * width))
+            values[i, 1 + j] = _bound(p, shifted(pointer(others), (i * extra + j) * width), base)
         for j in range(duals.shape[1]):
             duals[i, j] = p.dual[j]

@@ -4,6 +4,7 @@ Loops over tens of bins are too short for the automatic vectoriser, whose set-up
 code then take most of the time. LLVM splits these vectors on processors with narrower ones.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +14,15 @@ from numba import extending
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from fitkit.kernels.compile import inlined
+
 LANES = 4  # doubles in a vector
 SINGLE_LANES = 8
 
 Pointer = Any  # what `pointer` returns
 intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # callers skip argument one
 _INT = ir.IntType(32)
+_LN2 = math.log(2.0)
 
 
 class _Vector(types.Type):
@@ -43,8 +47,14 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: _Vecto
     return builder.shuffle_vector(one, empty, ir.Constant(ir.VectorType(_INT, one.type.count), 0))
 
 
+def _element(builder: Any, arguments: Any) -> Any:
+    # Unrolling and vectorising the caller's short loops would slow both them and the compiler.
+    builder.function.attributes.add("optsize")
+    return builder.gep(arguments[0], [arguments[1]])
+
+
 def _address(context: Any, builder: Any, arguments: Any, vector: _Vector) -> Any:
-    element = builder.gep(arguments[0], [arguments[1]])
+    element = _element(builder, arguments)
     return builder.bitcast(element, context.get_value_type(vector).as_pointer())
 
 
@@ -61,7 +71,7 @@ def pointer(_: Any, array: Any) -> Any:
 @intrinsic
 def shifted(_: Any, data: Any, offset: Any) -> Any:
     """The pointer `offset` elements on."""
-    return data(data, types.intp), lambda _, builder, __, args: builder.gep(args[0], [args[1]])
+    return data(data, types.intp), lambda _, builder, __, args: _element(builder, args)
 
 
 @intrinsic
@@ -92,6 +102,65 @@ def zeros(_: Any) -> Any:
     """A vector of doubles to accumulate in."""
     vector = _Vector(types.float64)
     return vector(), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+
+@intrinsic
+def vector(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four doubles as a vector."""
+    kind = _Vector(types.float64)
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        result = ir.Constant(context.get_value_type(kind), ir.Undefined)
+        for lane, value in enumerate(arguments):
+            result = builder.insert_element(result, value, _INT(lane))
+        return result
+
+    return kind(*[types.float64] * LANES), build
+
+
+@intrinsic
+def any_below(_: Any, vector: Any, level: Any) -> Any:
+    """Whether a lane is at or below a number."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        levels = _as_vector(context, builder, arguments[1], level, vector)
+        bits = ir.IntType(levels.type.count)
+        below = builder.bitcast(builder.fcmp_ordered("<=", arguments[0], levels), bits)
+        return builder.icmp_unsigned("!=", below, bits(0))
+
+    return types.boolean(vector, level), build
+
+
+@intrinsic
+def _split(_: Any, vector: Any) -> Any:
+    """Positive doubles as m 2^e, with m from √½ to √2."""
+
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        words, doubles = ir.VectorType(ir.IntType(64), LANES), arguments[0].type
+        bits = builder.bitcast(arguments[0], words)
+        # The exponent's field, after adding what lies between the bits of √½ and of 1.
+        carried = builder.add(bits, words([0x00095F619980C433] * LANES))
+        field = builder.lshr(carried, words([52] * LANES))
+        power = builder.shl(builder.sub(field, words([1023] * LANES)), words([52] * LANES))
+        # Set in the bits of 2^52, an integer becomes a double with no conversion.
+        offset = builder.bitcast(builder.or_(field, words([0x433 << 52] * LANES)), doubles)
+        exponent = builder.fsub(offset, doubles([2.0**52 + 1023] * LANES))
+        mantissa = builder.bitcast(builder.sub(bits, power), doubles)
+        return cgutils.pack_array(builder, [mantissa, exponent])
+
+    return types.UniTuple(vector, 2)(vector), build
+
+
+@inlined
+def log(values: Any) -> Any:
+    """The logarithm of each lane, which must be positive, by the series of 2 artanh z."""
+    mantissa, exponent = _split(values)
+    z = (mantissa - 1.0) / (mantissa + 1.0)
+    square = z * z
+    fourth = square * square
+    even = 2 / 3 + fourth * (2 / 7 + fourth * (2 / 11 + fourth * (2 / 15 + fourth * (2 / 19))))
+    odd = 2 / 5 + fourth * (2 / 9 + fourth * (2 / 13 + fourth * (2 / 17 + fourth * (2 / 21))))
+    return exponent * _LN2 + z * (2.0 + square * (even + square * odd))
 
 
 @intrinsic

@@ -19,9 +19,8 @@ FLOOR = 1e-5  # least expected count in a bin
 POISSON, GAUSSIAN, CNP = 0, 1, 2  # kinds of bin; the last is combined Neyman-Pearson
 VECTORS = 22  # in a workspace
 
-# What `Profile.notes` holds: whether the last solve can start the next; the bound's terms in u
-# alone; the same less uᵀ V u for the constant part of V, or NaN until it is needed; and uᵀ V u.
-WARM, OFFSET, BASE, FORM = 0, 1, 2, 3
+# What `Profile.notes` holds: whether the last solve can start the next, and its terms in u alone.
+WARM, OFFSET = 0, 1
 
 
 class LikelihoodArrays(NamedTuple):

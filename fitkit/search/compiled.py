@@ -8,43 +8,78 @@ import numpy as np
 from fitkit.arrays import Floats, batches
 from fitkit.inputs.joint import JointModel
 from fitkit.inputs.parameter import Parameter
-from fitkit.kernels import descent, interpolation, state
-from fitkit.kernels.search import fit_counts
+from fitkit.kernels import cuts, descent, interpolation, state
+from fitkit.kernels.estimates import Sags
+from fitkit.kernels.search import SURE, Memory, fit_counts
 from fitkit.search.fitter import Batch, Fits, Fitter
-from fitkit.search.guide import Guide, corners_of
+from fitkit.search.guide import Guide
+from fitkit.search.layout import corners_of, triangles_of
+from fitkit.search.pilots import pilot_toys, toys_each
 from fitkit.search.table import Table
 from fitkit.threads import Memo
 
+MISS = 0.01  # in −2 ln L
+
 
 class TableFitter:
-    """The `Fitter` of a table."""
+    """The `Fitter` of a table. A slice of its `whole` takes over what that one's trials found."""
 
     method = "compiled"
 
-    def __init__(self, table: Table) -> None:
-        self.table, self.parameters = table, table.grid.parameters
+    def __init__(self, table: Table, whole: "TableFitter | None" = None) -> None:
+        self.table, self.parameters, self._whole = table, table.grid.parameters, whole
         self.open_ends = [
             (parameter.name, float(end))
             for parameter in self.parameters
             for end in parameter.nodes[[0, -1]]
             if parameter.period is None and not parameter.on_limit(end)
         ]
-        self._corners = corners_of(table.grid)
+        self._corners, self._triangles = corners_of(table.grid), triangles_of(table)
+        self._tables: tuple[Any, ...] = table.model.kernel, table.grid.arrays, table.rows
+        self._tables += self._triangles, self._corners
         self._guides: Memo[bool, Guide] = Memo(2)
 
     def guide(self, *, centred: bool) -> Guide:
-        return self._guides.get(centred, lambda: Guide(self.table, centred=centred))
+        return self._guides.get(centred, lambda: self._tried_guide(centred))
+
+    def _tried_guide(self, centred: bool) -> Guide:
+        """A guide whose margin is twice what any pilot toy needs to find its minimum."""
+        each = 1 if self._whole else toys_each(self.table)
+        batch, points = pilot_toys(self.table, each, centred=centred)
+        guide = Guide(self.table, batch.take(slice(None, None, each)))
+        if self._whole:
+            guide.widening = self._whole.guide(centred=centred).widening
+            return guide
+        widest = max(8 * guide.margin, SURE)
+        wanted, missed = self._fit(guide, widest, batch, points).minimum, np.arange(len(points))
+        while guide.margin < widest:
+            found = self._fit(guide, guide.margin / 2, batch.take(missed), points[missed]).minimum
+            if not len(missed := missed[found > wanted[missed] + MISS]):
+                break
+            guide.widening *= 1.3
+        return guide
 
     def fit(self, batch: Batch, points: Floats, rivals: Floats | float = np.inf) -> Fits:
         """Search the cells that each toy's score leaves in doubt."""
-        guide, memory = self.guide(centred=batch.centres.shape[1] > 0), self._memory()
+        guide = self.guide(centred=batch.centres.shape[1] > 0)
+        return self._fit(guide, guide.margin, batch, points, rivals)
+
+    def _fit(
+        self,
+        guide: Guide,
+        margin: float,
+        batch: Batch,
+        points: Floats,
+        rivals: Floats | float = np.inf,
+    ) -> Fits:
+        memory = self._memory(guide.sags)
         values, best = np.empty((len(points), 2)), self.table.grid.wrap(points)
         values[:, 1] = rivals
         # Fewer than 16 toys at a time would spend the product on fetching its columns.
         for rows in batches(len(points), min(guide.numbers_each, 2**15)):
             counts, likeness, centres = batch.take(rows)
             scores = guide(likeness)
-            self._run(memory, guide.margin, counts, centres, scores, best[rows], values[rows])
+            self._run(memory, margin, guide.sags, counts, centres, scores, best[rows], values[rows])
             del scores  # with two alive, malloc returns the pages and faults them in again
         return Fits(values[:, 0], values[:, 1], best)
 
@@ -54,35 +89,36 @@ class TableFitter:
         means = rows[:, : model.bins]
         variances = np.diagonal(model.covariance(rows[len(rows) // 2])) + model.counted * means
         rough = np.log1p(((means - counts) ** 2 / variances).sum(axis=1))  # only orders the cells
-        scores = np.zeros((1, (1 + len(grid.axes)) * len(self._corners.barred)), np.float32)
+        scores = np.zeros((1, len(self._corners.barred)), np.float32)
+        sags = Sags(np.zeros((1 + len(grid.axes)) * scores.size, np.float32), np.zeros(0, np.int64))
         scores[0, : len(self._corners.node)] = rough[self._corners.node]
         values, best = np.full((1, 2), np.inf), grid.points[[rough.argmin()]]
-        self._run(self._memory(), np.inf, *Batch.of(counts)[::2], scores, best, values)
+        self._run(self._memory(sags), np.inf, sags, *Batch.of(counts)[::2], scores, best, values)
         return Fits(values[:, 0], values[:, 1], grid.wrap(best))
 
     def fixing(self, values: Mapping[str, float]) -> Fitter:
         if len(values) < len(self.parameters):
-            return TableFitter(self.table.sliced(values))
+            return TableFitter(self.table.sliced(values), self)
         point = np.array([[values[parameter.name] for parameter in self.parameters]])
         return RowFitter(self.table.model, self.table.at(point))
 
-    def _memory(self) -> tuple[np.ndarray, ...]:
+    def _memory(self, sags: Sags) -> Memory:
         model, grid, corners = self.table.model, self.table.grid, len(self._corners.barred)
         integers, reals = interpolation.workspace(grid.arrays)
         axes = len(grid.axes)
-        return (
+        return Memory(
             state.workspace(model.kernel),
             integers,
             reals,
             descent.workspace(model.width, model.panels.size, axes, len(integers) - axes),
+            *cuts.workspace(grid.size, model.panels.size, self._triangles),
+            sags.typical.copy(),
             np.zeros(corners, np.float32),
-            np.zeros(2 * corners + 2, np.int64),
-            np.zeros(corners),
+            np.zeros(corners + 1, np.int64),
         )
 
-    def _run(self, memory: Any, *arguments: Any) -> None:
-        model, grid, rows = self.table.model, self.table.grid, self.table.rows
-        fit_counts(model.kernel, grid.arrays, rows, self._corners, memory, model.lowest, *arguments)
+    def _run(self, memory: Memory, *arguments: Any) -> None:
+        fit_counts(*self._tables, memory, self.table.model.lowest, *arguments)
 
 
 class RowFitter:
