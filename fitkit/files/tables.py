@@ -19,7 +19,6 @@ Column = str | int
 _UNIT = re.compile(r"\[([^]]*)\]|\s\(([^)]*)\)$")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:[.,'\s]\d{3})+(?:[.,]\d+)?")
-_DECIMAL_POINT = re.compile(r"\.(?!\d{3}\b)")
 _SPELLINGS = str.maketrans("−Dd", "-ee")  # typeset minus signs, and Fortran's exponents
 
 
@@ -180,13 +179,20 @@ class Table:
     def _plain(self) -> Floats | None:
         """The whole table, if it is nothing but numbers that can mean one thing only."""
         layout = self._layout
-        # Between semicolons, points may mark thousands, unless some number shows that they don't.
-        in_doubt = layout.separator == ";" and not any(map(_DECIMAL_POINT.search, layout.rows))
-        if in_doubt or self._decimal == ",":
-            return None
+        rows, mark = layout.rows, self._decimal or "."
+        # Between semicolons, a mark may be for thousands, unless some number shows that it is not.
+        if layout.separator == ";" and not self._decimal:
+            mark = "." if any("." in row for row in rows) else ","
+            shown = re.compile(rf"[{mark}](?!\d{{3}}\b)")
+            if not any(map(shown.search, rows)):
+                return None
+        if mark == ",":
+            if layout.separator != ";" or any("." in row for row in rows):
+                return None
+            rows = [row.replace(",", ".") for row in rows]
         self._check_commas()
         with suppress(ValueError):
-            values = np.loadtxt(layout.rows, delimiter=layout.separator, comments=None, ndmin=2)
+            values = np.loadtxt(rows, delimiter=layout.separator, comments=None, ndmin=2)
             if len(layout.names) in (0, values.shape[1]) and all(map(str.isascii, layout.rows)):
                 return values
         return None

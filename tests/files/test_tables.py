@@ -198,3 +198,19 @@ def test_heavy_libraries_stay_unloaded():
         "sys.exit(bool({'uproot', 'pandas', 'boost_histogram', 'astropy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("decimal", [None, ".", ","])
+def test_whole_tables_are_read_as_their_cells_are(table, decimal):
+    """A column of text makes a table go cell by cell."""
+
+    def outcome(text):
+        try:
+            read = table(text, decimal=decimal)
+            return [read.numbers(name).tolist() for name in "ab"]
+        except FitkitError:
+            return None
+
+    cells = ["7", "1,5", "1.5", "1,250", "1.250", "0,125", "1.250,5", "-2,5e3"]
+    for a, b, c, d in np.random.default_rng(1).choice(cells, (100, 4)):
+        assert outcome(f"a;b\n{a};{b}\n{c};{d}") == outcome(f"a;b;c\n{a};{b};x\n{c};{d};x")
