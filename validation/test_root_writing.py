@@ -74,7 +74,7 @@ def test_root_reads_results_and_exchange_files(root, tmp_path):
     scanner = FCScanner(analysis, ToyFactory(analysis, seed=1))
     plane, line = scanner.scan(200), scanner.scan(200, over={"amplitude": np.linspace(0, 1, 9)})
     files = [
-        save_result(plane, tmp_path / "scan.root", cost=analysis),
+        save_result(plane, tmp_path / "result.root", cost=analysis),
         save_result(line, tmp_path / "line.root"),
         save_exchange(analysis, tmp_path / "exchange.root"),
     ]
