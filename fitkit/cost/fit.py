@@ -7,7 +7,7 @@ import numpy as np
 from iminuit import Minuit
 
 from fitkit.arrays import Bools, Floats
-from fitkit.cost.likelihood import Likelihood
+from fitkit.cost.likelihood import Likelihood, RunningLikelihood
 from fitkit.cost.minimum import global_minimum
 from fitkit.cost.minos import minos_errors
 from fitkit.cost.postfit import ExperimentFit, post_fit
@@ -98,7 +98,7 @@ def global_fit(
 ) -> FitResult:
     """Fit the parameters that are not fixed, with their `fitter` if there is one already."""
     best = global_minimum(cost, fixed, fitter)
-    point, fval, valid, held, flat, method, minuit = best
+    point, held, flat, minuit = best.point, best.held, best.flat, best.minuit
     names, free = np.array([p.name for p in cost.parameters], object), ~(held | flat)
     if free.any():
         minuit.hesse()
@@ -113,16 +113,22 @@ def global_fit(
     ).T
     errors = np.where(free, minuit.errors, np.where(held, 0.0, np.inf))
     varied = free & ~at_end.any(axis=0)
-    after = post_fit(cost.warmed(point), labels, point, varied, _covariance(minuit, varied))
+    after = post_fit(
+        RunningLikelihood(cost.model, cost.counts),
+        labels,
+        point,
+        varied,
+        _covariance(minuit, varied),
+    )
     source_errors = correlations(after.covariance)[1][varied.sum() :].tolist()
     offsets = {names[a]: minos_errors(cost, best, int(a)) for a in np.flatnonzero(free & minos)}
     return FitResult(
         values=dict(zip(names, point.tolist(), strict=True)),
-        fval=fval,
+        fval=best.fval,
         errors=dict(zip(names, errors.tolist(), strict=True)),
         minos=offsets,
-        valid=valid,
-        method=method,
+        valid=best.valid,
+        method=best.method,
         fixed=tuple(fixed),
         at_limit=tuple(names[(at_end & declared).any(axis=0)]),
         at_open_end=tuple(names[(at_end & ~declared).any(axis=0)]),

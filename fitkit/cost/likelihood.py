@@ -3,8 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from copy import copy
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,6 @@ class Likelihood:
     ) -> None:
         """`centres` are as the kernels take them. The gradient skips the `fixed` parameters."""
         self._centres = centres
-        self._work: Floats | None = None
         held = np.array([parameter.discrete for parameter in model.parameters]) | fixed
         self._varied = np.flatnonzero(~held)
         self.model, self.counts, self.parameters = model, counts, model.parameters
@@ -56,17 +54,6 @@ class Likelihood:
         levels = self.profile(point, around.reshape(-1, len(point)))[0]
         down, up = (levels[2:] - levels[1]).reshape(2, -1)
         return self.per_unit((up - down) * (np.minimum(down, up) <= 0), around)
-
-    def warmed(self, point: Floats) -> Self:
-        """A copy for one thread, in which each profile starts from the last, at first at `point`.
-
-        That spares most inversions, but the last bits of a value depend on the calls before it.
-        """
-        warm = copy(self)
-        warm._work = workspace(self.model.kernel)
-        rows = self.model.rows(point[None])
-        self.model.profile(self.counts, rows, centres=self._centres, work=warm._work)
-        return warm
 
     def around(self, point: Floats, steps: Floats | None = None) -> Floats:
         """The points a step down, then up, each axis that varies: (2, those axes, parameters).
@@ -104,16 +91,16 @@ class Likelihood:
         else:
             bounded = self.model.rows(np.concatenate([point[None], others]))[None]
             rows = bounded[0, :1]
-        counts = self.counts if self._work is None else self.counts[None][:0]
-        values, duals = self.model.profile(
-            counts, rows, others=bounded, centres=self._centres, work=self._work
-        )
+        values, duals = self._solve(rows, bounded)
         if math.isnan(values[0, 0]):
             raise FitkitError(
                 f"The nuisances could not be profiled at {describe(self.parameters, point)}. "
                 "Check the size of the covariance there."
             )
         return values[0], duals[0]
+
+    def _solve(self, rows: Floats, others: Floats | None) -> tuple[Floats, Floats]:
+        return self.model.profile(self.counts, rows, others=others, centres=self._centres)
 
     def arguments(self, values: Sequence[Any], named: Mapping[str, float]) -> Floats:
         """The checked point that the arguments of a call stand for."""
@@ -142,3 +129,33 @@ class Likelihood:
         if point.ndim > 1:
             raise FitkitError(f"The cost got arrays of shape {point.shape[:-1]}. Give scalars.")
         return point
+
+
+class RunningLikelihood(Likelihood):
+    """The likelihood for one run of MINUIT, in which each profile starts from the last.
+
+    That spares most inversions. But it is for one thread, and the last bits of a value depend on
+    the calls before it. NaN, which MINUIT asks for when it is lost, gives NaN.
+    """
+
+    _work: Floats | None = None
+
+    def __call__(self, *values: Any, **named: float) -> float:
+        return math.nan if _lost(values) else super().__call__(*values, **named)
+
+    def grad(self, *values: Any, **named: float) -> Floats:
+        return np.full(len(values), np.nan) if _lost(values) else super().grad(*values, **named)
+
+    def _solve(self, rows: Floats, others: Floats | None) -> tuple[Floats, Floats]:
+        counts = self.counts[None]
+        if self._work is None:
+            self._work = workspace(self.model.kernel)
+        else:
+            counts = counts[:0]
+        return self.model.profile(
+            counts, rows, others=others, centres=self._centres, work=self._work
+        )
+
+
+def _lost(values: Sequence[Any]) -> bool:
+    return any(isinstance(value, float) and not math.isfinite(value) for value in values)

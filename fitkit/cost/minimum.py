@@ -10,11 +10,12 @@ from iminuit.warnings import IMinuitWarning
 
 from fitkit.arrays import Bools, Floats
 from fitkit.cost.fitters import best_fit, make_fitter
-from fitkit.cost.likelihood import Likelihood
+from fitkit.cost.likelihood import Likelihood, RunningLikelihood
 from fitkit.search.fitter import Fitter
+from fitkit.search.metric import FLUCTUATION
 
 LEVEL = 1e-6  # changes of −2 ln L below this are no change
-AGREEMENT = 0.02  # of a table's minimum with the model's value there
+AGREEMENT = 0.007  # of a table's minimum with the model's value, for each sigma of misfit
 
 
 class Minimum(NamedTuple):
@@ -25,8 +26,8 @@ class Minimum(NamedTuple):
     valid: bool
     held: Bools
     flat: Bools
-    method: str
     minuit: Minuit
+    method: str = "local"
 
 
 def global_minimum(
@@ -35,13 +36,21 @@ def global_minimum(
     """The least −2 ln L. `fitter`, of the parameters that are not fixed, spares making a table."""
     point, method = _searched(cost, fixed, fitter)
     held = np.array([p.name in fixed or p.discrete for p in cost.parameters])
+    return local_minimum(cost, point, held)._replace(method=method)
+
+
+def local_minimum(cost: Likelihood, point: Floats, held: Bools) -> Minimum:
+    """The minimum that MIGRAD reaches from `point`."""
     flat = np.array([not own and _is_flat(cost, point, a) for a, own in enumerate(held)])
-    minuit, fval, valid = _minuit(cost.warmed(point), point, held | flat), cost(*point), True
+    running = RunningLikelihood(cost.model, cost.counts)
+    minuit, fval, valid = _minuit(running, point, held | flat), running(*point), True
     # On a kink or a limit MIGRAD may step off the minimum that it was given, or doubt it.
     if minuit.nfit and minuit.migrad().fval < fval - LEVEL:
         point = cost.point(minuit.values.to_dict())
-        fval, valid = cost(*point), minuit.valid
-    return Minimum(point, fval, valid, held, flat, method, minuit)
+        valid = minuit.valid
+    elif not np.isfinite([*minuit.values, *minuit.errors]).all():  # it found no curvature at all
+        minuit = _minuit(running, point, held | flat)
+    return Minimum(point, cost(*point), valid, held, flat, minuit)
 
 
 def _searched(
@@ -53,7 +62,8 @@ def _searched(
         fits = quick.fit_data(cost.counts)
         place = dict(zip((p.name for p in quick.parameters), fits.best[0], strict=True))
         point = cost.point(dict(fixed) | place)
-        if abs(cost(*point) - fits.minimum[0]) < AGREEMENT:
+        value = cost(*point)
+        if abs(value - fits.minimum[0]) < AGREEMENT * np.sqrt(FLUCTUATION**2 + abs(value)):
             return point, quick.method
         fitter = make_fitter(cost.model, fixed, "auto")  # a rough cell misled the search
     return cost.point(dict(fixed) | best_fit(fitter, cost.counts)[1]), fitter.method

@@ -1,13 +1,12 @@
 """The offsets at which the profile of −2 ln L has risen by 1."""
 
 from contextlib import suppress
-from functools import cache, partial
 
 import numpy as np
 
 from fitkit.arrays import Floats
 from fitkit.cost.likelihood import Likelihood
-from fitkit.cost.minimum import Minimum, global_minimum
+from fitkit.cost.minimum import Minimum, global_minimum, local_minimum
 from fitkit.errors import FitkitError
 
 GROWTH = 1.1 * 2.0 ** np.arange(20)  # offsets to try, in HESSE errors, before giving up
@@ -16,46 +15,90 @@ SLACK = 0.01  # on the rise at the end of an interval
 
 def minos_errors(cost: Likelihood, best: Minimum, axis: int) -> tuple[float, float]:
     """The (lower, upper) offsets of one parameter: from MINOS, or else from global fits."""
-    minuit, name, value = best.minuit, cost.parameters[axis].name, best.point[axis]
-    offsets = [np.nan, np.nan]
-    if minuit.valid:
-        error, shift = minuit.minos(name).merrors[name], minuit.values[name] - value
-        if error.lower_valid or error.at_lower_limit:
-            offsets[0] = error.lower + shift
-        if error.upper_valid or error.at_upper_limit:
-            offsets[1] = error.upper + shift
-    for side, limit in enumerate(minuit.limits[name]):
-        offset, room = offsets[side], limit - value
-        # On a kink MINOS may also stall unawares, which makes an interval too short.
-        doubtful = cost.model.has_kinks and abs(offset) < (1 - 1e-6) * abs(room)
-        if doubtful and abs(_rise(cost, best, axis, offset) - 1) > SLACK:
-            offsets[side] = np.nan
-        if np.isnan(offsets[side]):
-            with suppress(FitkitError):  # the model need not work far beyond its nodes
-                offsets[side] = _crossing(cost, best, axis, room)
-    return float(offsets[0]), float(offsets[1])
+    found = _from_minos(best, axis)
+    rooms = np.array(best.minuit.limits[axis]) - best.point[axis]
+    lower, upper = (
+        _Profile(cost, best, axis).end(*side) for side in zip(found, rooms, strict=True)
+    )
+    return float(lower), float(upper)
 
 
-def _rise(cost: Likelihood, best: Minimum, axis: int, offset: float) -> float:
-    """How far the profile lies above the minimum, by a global fit of the other parameters."""
-    fixed = {cost.parameters[a].name: best.point[a] for a in np.flatnonzero(best.held)}
-    fixed[cost.parameters[axis].name] = np.clip(best.point[axis] + offset, *cost.model.domain[axis])
-    return max(global_minimum(cost, fixed).fval - best.fval, 0) if offset else 0.0
+def _from_minos(best: Minimum, axis: int) -> Floats:
+    """MINOS's offsets from the best fit: infinite where it met a limit, NaN where it failed."""
+    minuit = best.minuit
+    with suppress(FitkitError):  # MINOS can step beyond the limits
+        if minuit.valid:
+            e = minuit.minos(axis).merrors[minuit.parameters[axis]]
+            offsets = np.array([e.lower, e.upper]) + (minuit.values[axis] - best.point[axis])
+            offsets = np.where([e.lower_valid, e.upper_valid], offsets, np.nan)
+            return np.where([e.at_lower_limit, e.at_upper_limit], [-np.inf, np.inf], offsets)
+    return np.full(2, np.nan)
 
 
-def _crossing(cost: Likelihood, best: Minimum, axis: int, room: float) -> float:
-    """The first offset on the way to `room` where the rise is 1; or `room`, if finite."""
-    from scipy.optimize import brentq
+class _Profile:
+    """The rise of −2 ln L with one parameter held at an offset from the best fit."""
 
-    rise, near = cache(partial(_rise, cost, best, axis)), 0.0
-    for far in _stops(cost, best, axis, room):
-        if rise(far) > 1:
-            # The root of a parabola's rise is linear, and so takes few steps.
-            return brentq(
-                lambda x: np.sqrt(rise(x)) - 1, near, far, xtol=1e-9 * abs(far), rtol=1e-3
-            )
-        near = far
-    return room if np.isfinite(room) else np.nan
+    def __init__(self, cost: Likelihood, best: Minimum, axis: int) -> None:
+        self._cost, self._best, self._axis = cost, best, axis
+        self._held = best.held | (np.arange(len(best.held)) == axis)
+        self._latest, self._rises = best.point, {0.0: 0.0}
+
+    def end(self, offset: float, room: float) -> float:
+        """One end of the interval, from MINOS's `offset` if that stands. The limit is at `room`."""
+        # MINOS can leap to a limit over a rise, and stall on a kink. And it holds a parameter that
+        # has no effect at the best fit, such as a phase at zero amplitude, though that has one
+        # once the amplitude moves.
+        if abs(offset) >= abs(room) and np.isfinite(room) and self._is_surely_inside(room):
+            return room
+        doubtful = self._cost.model.has_kinks or self._best.flat.any()
+        found = min(room, 0) < offset < max(room, 0)
+        if found and (not doubtful or abs(self._rise(offset) - 1) < SLACK):
+            return offset
+        try:
+            return self._crossing(room)
+        except FitkitError:
+            if np.isfinite(room):
+                raise
+            return np.nan  # the model need not work far beyond its nodes
+
+    def _rise(self, offset: float) -> float:
+        """By a global fit of the other parameters."""
+        if offset not in self._rises:
+            point, parameters = self._moved(offset), self._cost.parameters
+            fixed = {parameters[a].name: point[a] for a in np.flatnonzero(self._held)}
+            found = global_minimum(self._cost, fixed)
+            self._latest, self._rises[offset] = found.point, max(found.fval - self._best.fval, 0)
+        return self._rises[offset]
+
+    def _crossing(self, room: float) -> float:
+        """The first offset on the way to `room` where the rise is 1; or `room`, if finite."""
+        from scipy.optimize import brentq
+
+        near = 0.0
+        for far in _stops(self._cost, self._best, self._axis, room):
+            if not self._is_surely_inside(far) and self._rise(far) > 1:
+                if self._rise(near) >= 1:  # within the tolerance of the fits
+                    return near
+                # The root of a parabola's rise is linear, and so takes few steps.
+                return brentq(
+                    lambda x: np.sqrt(self._rise(x)) - 1, near, far, xtol=1e-9 * abs(far), rtol=1e-3
+                )
+            near = far
+        return room if np.isfinite(room) else np.nan
+
+    def _is_surely_inside(self, offset: float) -> bool:
+        """Whether the latest fit, or a local fit from it, rises by less than 1 at this offset."""
+        point, level = self._moved(offset), self._best.fval + 1
+        if self._cost(*point) < level:
+            return True
+        found = local_minimum(self._cost, point, self._held)
+        self._latest = found.point
+        return found.fval < level
+
+    def _moved(self, offset: float) -> Floats:
+        point, a = self._latest.copy(), self._axis
+        point[a] = np.clip(self._best.point[a] + offset, *self._cost.model.domain[a])
+        return point
 
 
 def _stops(cost: Likelihood, best: Minimum, axis: int, room: float) -> Floats:

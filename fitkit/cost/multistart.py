@@ -6,7 +6,7 @@ import numpy as np
 from iminuit import Minuit
 
 from fitkit.arrays import Floats
-from fitkit.cost.likelihood import Likelihood
+from fitkit.cost.likelihood import RunningLikelihood
 from fitkit.inputs.joint import JointModel
 from fitkit.inputs.section import Section
 from fitkit.search.fitter import Batch, Fits, Fitter
@@ -50,7 +50,7 @@ class MultiStartFitter:
         self, counts: Floats, centres: Floats, point: Floats, starts: int = STARTS
     ) -> tuple[float, float, Floats]:
         section, model, free = self._section, self._section.model, self._section.free
-        cost = Likelihood(model, counts, centres=centres, fixed=~free).warmed(section.whole(point))
+        cost = RunningLikelihood(model, counts, centres=centres, fixed=~free)
         at_point = lowest = cost.profile(section.whole(point))[0].item()
         if not self.parameters:
             return at_point, lowest, point

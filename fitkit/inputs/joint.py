@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fitkit.arrays import Floats, Ints, batches
+from fitkit.arrays import Floats, Ints, batches, first_index
 from fitkit.errors import FitkitError
 from fitkit.inputs.budget import Budget, Experiment
 from fitkit.inputs.covariance import correlations, upper_factor
@@ -40,6 +40,9 @@ class JointModel:
     def __init__(self, experiments: Sequence[Experiment]) -> None:
         self.experiments = tuple(experiments)
         self.parameters, self.axes, self.domain = merged_axes([e.model for e in experiments])
+        self._reach = np.transpose(self.domain) + np.outer(
+            [-1, 1], [p.rounding for p in self.parameters]
+        )
         names = [parameter.name for parameter in self.parameters]
         columns = [[names.index(p.name) for p in e.model.parameters] for e in experiments]
         # None stands for all, which is the usual case and needs no copy.
@@ -60,7 +63,7 @@ class JointModel:
 
         self.budget = budget = Budget(experiments, self.slices)
         self.panels = panels = Panels(budget.pattern | (self._groups.T @ self._groups > 0))
-        self._places = {i: panels.places(self.slices[i]) for i, _ in budget.matrices}
+        self._places = {i: self._gathering(self.slices[i]) for i, _ in budget.matrices}
         self.parts = 1 + len(budget.row_sources) + bool(budget.matrices)
         self._matrix_start = self.parts * panels.size
         self.width = self._matrix_start + panels.entries * bool(budget.matrices) + LANES
@@ -93,6 +96,14 @@ class JointModel:
                 bend=panels.pack(bend),
                 envelope=panels.envelope(bend),
             )
+
+    def _gathering(self, bins: slice) -> tuple[slice, Ints, Floats]:
+        """The stretch of panels that holds a block, the element at each place, and 1 if any."""
+        stored, places = self.panels.places(bins)
+        first = places.min()
+        elements, filled = np.zeros((2, places.max() + 1 - first), np.int64)
+        elements[places - first], filled[places - first] = stored, 1
+        return slice(first, first + len(elements)), elements, filled.astype(float)
 
     def _group_members(self) -> Floats:
         """A row for each free normalisation, with 1 in its bins."""
@@ -155,15 +166,15 @@ class JointModel:
 
     def require_inside(self, points: Floats) -> None:
         """Refuse points of shape (n, parameters) that lie beyond a grid's nodes."""
-        for parameter, (low, high), values in zip(
-            self.parameters, self.domain, points.T, strict=True
-        ):
-            outside = (values < low - parameter.rounding) | (values > high + parameter.rounding)
-            if outside.any():
-                raise FitkitError(
-                    f"{parameter.name}={values[outside][0]:g} is outside the model's grid, which "
-                    f"runs from {low:g} to {high:g}. Stay inside it, or widen the nodes."
-                )
+        low, high = self._reach
+        outside = (points < low) | (points > high)
+        if outside.any():
+            row, a = first_index(outside)
+            raise FitkitError(
+                f"{self.parameters[a].name}={points[row, a]:g} is outside the model's grid, which "
+                f"runs from {self.domain[a][0]:g} to {self.domain[a][1]:g}. Stay inside it, or "
+                "widen the nodes."
+            )
 
     def rows(self, points: Floats) -> Floats:
         """The kernels' row at each point, with μ floored."""
@@ -195,13 +206,12 @@ class JointModel:
             rows[:, k * size : k * size + self.bins] = self.shifts(name, points, means)
         if self.budget.matrices:
             variances = rows[:, self._matrix_start - size : self._matrix_start]
+            panels = rows[:, self._matrix_start :]
             for index, matrix in self.budget.matrices:
-                matrices, (stored, places) = (
-                    self.field_values(index, matrix, points),
-                    self._places[index],
-                )
-                rows[:, self._matrix_start + places] += matrices.reshape(len(rows), -1)[:, stored]
-                variances[:, self.slices[index]] += np.diagonal(matrices, 0, 1, 2)
+                matrices = self.field_values(index, matrix, points)
+                stretch, elements, filled = self._places[index]
+                panels[:, stretch] += filled * matrices.reshape(len(rows), -1).take(elements, 1)
+                variances[:, self.slices[index]] += matrices.diagonal(0, 1, 2)
             np.sqrt(np.maximum(variances, 0), out=variances)
         if self._gaussian_varies:
             rows[:, -LANES] = self._log_determinants(rows, points)

@@ -1,5 +1,6 @@
 """A physics parameter: its name, its nodes, and its limits or period."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -118,8 +119,10 @@ class Parameter:
 
     def checked(self, values: ArrayLike) -> Floats:
         """Wrapped values, which must be finite and within the limits."""
-        array = finite_array(values, f"The value of {self.name!r}")
         low, high = self.bounds
+        if isinstance(values, float) and low < values < high and not self.discrete:
+            return self.wrap(values)  # the usual case, at a tenth of the cost
+        array = finite_array(values, f"The value of {self.name!r}")
         inside = np.minimum(np.maximum(array, low), high)
         outside = np.abs(inside - array) > self.rounding
         if outside.any():
@@ -141,6 +144,8 @@ class Parameter:
 
 def scalar(value: ArrayLike, what: str) -> float:
     """One finite number, which the user knows as `what`."""
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
     array = finite_array(value, what)
     if array.ndim:
         raise FitkitError(f"{what} has shape {array.shape}. Give one number.")
@@ -184,8 +189,8 @@ def checked_values(
     }
 
 
-def coordinates(parameters: Sequence[Parameter], points: Mapping[str, ArrayLike]) -> Floats:
-    """Checked and wrapped points, of shape (..., parameters), from a value for every name."""
+def require_all(parameters: Sequence[Parameter], points: Mapping[str, ArrayLike]) -> None:
+    """Refuse a point that does not name exactly these parameters."""
     if not isinstance(points, Mapping):
         raise FitkitError(f"A point is given as {points!r}. Give a dict from names to values.")
     for name in points:
@@ -193,7 +198,14 @@ def coordinates(parameters: Sequence[Parameter], points: Mapping[str, ArrayLike]
     missing = [parameter.name for parameter in parameters if parameter.name not in points]
     if missing:
         raise FitkitError(f"The point has no value for {missing[0]!r}. Give every parameter one.")
+
+
+def coordinates(parameters: Sequence[Parameter], points: Mapping[str, ArrayLike]) -> Floats:
+    """Checked and wrapped points, of shape (..., parameters), from a value for every name."""
+    require_all(parameters, points)
     columns = [parameter.checked(points[parameter.name]) for parameter in parameters]
+    if not any(column.ndim for column in columns):
+        return np.array(columns)
     try:
         return np.stack(np.broadcast_arrays(*columns), axis=-1)
     except ValueError:

@@ -33,11 +33,15 @@ def throw(
     """
     noise = rng.standard_normal((n_toys, len(mean)))
     y = noise if nuisances is None else np.tile(nuisances, (n_toys, 1))
-    counted = model.counted
-    counts = rng.poisson(np.maximum(mean + y @ factor, FLOOR) * counted).astype(float)
-    if not counted.all():
-        counts[:, ~counted] = (mean + noise @ factor)[:, ~counted]
-    return Thrown(counts, y, y - noise)
+    means = y @ factor
+    means += mean
+    np.maximum(means, FLOOR, out=means)
+    measured = np.flatnonzero(~model.counted)
+    means[:, measured] = 0
+    counts = rng.poisson(means).astype(float)
+    if len(measured):
+        counts[:, measured] = mean[measured] + noise @ factor[:, measured]
+    return Thrown(counts, y, np.zeros(y.shape) if nuisances is None else y - noise)
 
 
 def centre_terms(model: JointModel, row: Floats, shifts: Floats) -> Floats:

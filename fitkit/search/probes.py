@@ -100,7 +100,7 @@ class Prober:
         )
         blamed = (alone == alone.max(axis=0)) | (alone.max(axis=0) < slight)
         return [
-            split(axis, 2.0 * (np.bincount(indices[guilty]) > 0))
+            split(axis, np.where(np.bincount(indices[guilty]), 2.0, 0.0))
             for axis, indices, guilty in zip(axes, cells.T, blamed, strict=True)
         ]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fitkit.arrays import whole_number
 from fitkit.errors import FitkitError
-from fitkit.inputs.parameter import Parameter, checked_values, coordinates
+from fitkit.inputs.parameter import Parameter, checked_values, require_all
 from fitkit.threads import serial_blas
 from fitkit.toys.streams import BLOCK, blocks, point_key
 
@@ -73,7 +73,7 @@ class ToyFactory:
         n_toys = whole_number(n_toys, "n_toys", least=1)
         start = whole_number(start, "start", least=0)
         parameters = self.thrower.parameters
-        coordinates(parameters, point)
+        require_all(parameters, point)
         point = checked_values(parameters, point)
         streams = blocks(self.seed, point_key(parameters, point), n_toys, start)
         with serial_blas():

@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 from reference import direct_profile
 
-from fitkit import CostFunction, FCScanner, FitkitError, Model, Parameter, ToyFactory, combine
+from fitkit import (
+    CostFunction,
+    Dataset,
+    FCScanner,
+    FitkitError,
+    Model,
+    Parameter,
+    ToyFactory,
+    combine,
+)
 
 X = Parameter("x", np.linspace(0, 4, 5), limits=(0, 4))
 
@@ -95,3 +104,19 @@ def test_unequal_periods_and_disjoint_ranges_are_refused():
         first() + second(Parameter("x", [0, 1], period=4))
     with pytest.raises(FitkitError, match="no range of 'x' in common"):
         first() + second(Parameter("x", [5, 6]))
+
+
+def test_one_dataset_cannot_be_counted_twice():
+    model = Model.from_function([Parameter("x", [0, 1, 2])], lambda x: np.array([1 + x, 2 + x]))
+    data = Dataset([3, 4])
+    cost, equal = CostFunction(model, data), CostFunction(model, [3, 4])
+    for twice in (
+        [cost, cost],
+        [cost + equal, cost],
+        [cost, CostFunction(model, data.masked([0]))],
+    ):
+        with pytest.raises(FitkitError, match="very same dataset"):
+            sum(twice)
+    assert (cost + equal)(1) == pytest.approx(2 * cost(1))
+    halves = [CostFunction(model, data.masked([i])) for i in (0, 1)]
+    assert sum(halves)(1) == pytest.approx(cost(1))

@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
 from iminuit import Minuit
-from reference import counting, deviance, on_nodes, wave, wave_parameters
+from reference import (
+    brute_force_minimum,
+    counting,
+    deviance,
+    on_nodes,
+    random_grid_cost,
+    wave,
+    wave_parameters,
+)
 from scipy.optimize import approx_fprime, brentq
 
-from fitkit import CostFunction, Dataset, FitkitError, Model, Parameter
+from fitkit import CostFunction, Dataset, FCScanner, FitkitError, Model, Parameter, ToyFactory
 
 FRACTIONAL = 0.01 * (0.5 + 0.5 * np.eye(6))
 DATA = [14, 13, 10, 9, 5, 4]
@@ -92,6 +100,16 @@ def test_a_fit_on_a_limit_is_flagged_and_valid():
     assert fit.minos["amplitude"][0] == pytest.approx(0, abs=1e-5)
 
 
+def test_a_phase_without_effect_at_the_best_fit_is_still_profiled_in_an_interval():
+    def predict(amplitude, phase):
+        return np.array([20 + amplitude * (30 + 20 * np.cos(phase - 1))])
+
+    fit = CostFunction(Model.from_function(wave_parameters(), predict), [18]).fit()
+    most = brentq(lambda mean: deviance([18], mean) - fit.fval - 1, 20, 30)
+    assert fit.unconstrained == ("phase",)
+    assert fit.minos["amplitude"] == pytest.approx((0, (most - 20) / 10), abs=2e-3)
+
+
 def test_the_start_does_not_matter_where_the_phase_is_flat():
     cost = wave_cost([4, 4, 3, 3, 2, 2])  # a deficit, which only interference explains
     grid = [cost(a, p) for a in np.linspace(0, 0.15, 30) ** 2 for p in np.linspace(0, 6.3, 30)]
@@ -134,6 +152,91 @@ def test_fits_on_a_grid_do_not_suffer_from_its_nodes(interpolation):
         for name, error in exact.errors.items():
             assert fit.errors[name] == pytest.approx(error, rel=0.2)
             assert fit.minos[name] == pytest.approx(exact.minos[name], abs=0.25 * error)
+
+
+def ripples(seed):
+    """A disappearance with dozens of minima, on nodes that miss most of them."""
+    rng = np.random.default_rng(seed)
+    level, energy = 10 ** rng.uniform(1, 4), np.geomspace(0.3, 3, 12)
+    depth = min(0.9, rng.choice([5, 30]) / np.sqrt(level))
+
+    def predict(amplitude, mass):
+        return level * (1 - depth * amplitude * np.sin(mass / energy) ** 2)
+
+    parameters = [
+        Parameter("amplitude", np.linspace(0, 1, 3), limits=(0, 1)),
+        Parameter("mass", np.linspace(0.1, 20, rng.integers(2, 12)), limits=(0.1, 20)),
+    ]
+    counts = rng.poisson(predict(rng.choice([0, rng.random()]), rng.uniform(0.1, 20)))
+    return CostFunction(Model.from_function(parameters, predict), counts), predict
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_fit_of_a_function_on_coarse_nodes_equals_a_brute_force_search(seed):
+    cost, predict = ripples(seed)
+    lowest = brute_force_minimum(
+        lambda points: deviance(cost.counts, predict(points[:, :1], points[:, 1:])),
+        [np.linspace(0, 1, 9), np.linspace(0.1, 20, 300)],
+    )
+    assert cost.fit(minos=False).fval == pytest.approx(lowest, abs=0.01)
+
+
+def test_a_fit_leaves_the_table_rough_far_from_the_data():
+    calls = []
+
+    def predict(amplitude, phase):
+        calls.append(amplitude)
+        return 100 * wave(amplitude, phase)
+
+    cost = CostFunction(Model.from_function(wave_parameters(), predict), 100 * wave(0.5, 1))
+    assert cost.fit(minos=False).values == pytest.approx({"amplitude": 0.5, "phase": 1}, abs=1e-3)
+    for_fit = len(calls)
+    cost.fitter({})
+    assert len(calls) - for_fit > 3 * for_fit
+
+
+def test_a_fit_and_a_scan_do_not_depend_on_their_order():
+    def q(cost):
+        factory = ToyFactory(cost, seed=1)
+        toys = factory.generate({"amplitude": 0.1, "phase": 0}, 50)
+        return FCScanner(cost, factory).test_statistic(toys)
+
+    first, second = wave_cost(), wave_cost()
+    fit = first.fit()
+    assert np.array_equal(q(first), q(second))
+    assert second.fit().fval == pytest.approx(fit.fval, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", [8, 9, 12, 14, 16, 27])
+def test_intervals_on_a_coarse_linear_grid_end_where_the_profile_has_risen_by_one(seed):
+    rng = np.random.default_rng(seed)
+    model = random_grid_cost(rng, 2, "none").experiments[0].model
+    means = model.expected.values
+    cost = CostFunction(model, rng.poisson(means[len(means) // 2, 2]))
+    fit, (x0, x1) = cost.fit(), cost.parameters
+    for a, (parameter, other) in enumerate([(x0, x1), (x1, x0)]):
+        for offset in fit.minos.get(parameter.name, ()):
+            end = fit.values[parameter.name] + offset
+
+            def profile(points, a=a, end=end):
+                rows = cost.model.rows(np.insert(points, a, end, axis=1))
+                return deviance(cost.counts, rows[:, : model.bins])
+
+            edges = np.append(other.nodes, [1] * bool(other.period))
+            rise = brute_force_minimum(profile, [edges]) - fit.fval
+            cut_short = (
+                abs(offset) == pytest.approx(0.5) if parameter.period else not 1e-6 < end < 1 - 1e-6
+            )
+            assert rise < 1.01 if cut_short else rise == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_intervals_come_out_where_minos_is_lost(seed):
+    cost, _ = ripples(seed)
+    fit = cost.fit()
+    for name, (lower, upper) in fit.minos.items():
+        low, high = fit.parameters[list(fit.values).index(name)].limits
+        assert low - 1e-6 <= fit.values[name] + lower <= fit.values[name] + upper <= high + 1e-6
 
 
 @pytest.mark.parametrize(
