@@ -56,7 +56,7 @@ def trial_rows(name, distributions):
 def main():
     events = o1.chain_events(os.environ["FITKIT_DATA"], most=2)
     low = np.arange(-100, 100) / 100
-    c = events[0].detectors[0].acceptance(0 * low, low + 0.005, Spectrum(), None)
+    c = events[0].detectors[0].acceptance(Spectrum(), None)(0 * low, low + 0.005)
     write(
         "o1_acceptance.csv",
         f"Neutrinos for 1 GeV/cm2 of an E^-2 spectrum, in bands of 0.01 in sin(dec).\n{MADE_BY} "

@@ -95,7 +95,7 @@ def test_multi_order_maps_against_their_flattened_sum(data, icecube, name):
         rows, children = (order == level) & (mass > 1e-9), 4 ** (top - level)
         index = (table["UNIQ"][rows] - 4 * 4**level)[:, None] * children + np.arange(children)
         colatitude, ra = healpy.pix2ang(2**top, index.ravel(), nest=True)
-        c.append(icecube.acceptance(ra, np.cos(colatitude), Spectrum(), None))
+        c.append(icecube.acceptance(Spectrum(), None)(ra, np.cos(colatitude)))
         weights.append(np.repeat(mass[rows] / children, children))
     c, weights = np.concatenate(c), np.concatenate(weights)
     exact = optimize.brentq(lambda x: weights @ np.exp(-c * x) - 0.1, 1e-3, 10)
@@ -135,7 +135,7 @@ def test_other_localisations_of_gw150914(data, icecube):
 def test_km3net_is_blind_to_part_of_the_sky(data, maps, icecube):
     arca = Detector(data / "km3net/aeff_coszen_allnumuCC_track.csv", site="arca")
     colatitude, ra = healpy.pix2ang(64, np.arange(12 * 64**2))
-    c = arca.acceptance(ra, np.cos(colatitude), Spectrum(), maps[0].mjd)
+    c = arca.acceptance(Spectrum(), maps[0].mjd)(ra, np.cos(colatitude))
     assert np.mean(c == 0) == pytest.approx(0.42, abs=0.01)
     alone = emission_limits([Event(own, arca) for own in maps])
     both = emission_limits([Event(own, [icecube, arca]) for own in maps])

@@ -142,13 +142,8 @@ def test_the_papers_recipe_alone_does_not_cover(quick):
         count_limit(np.median(ts), TSDistributions.from_samples(trials[:2]))
 
 
-OVERSTATED = pytest.mark.xfail(reason="the error is about 1.6 times the scatter", strict=False)
-
-
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("n_events", "ts"), [(3, 0), (3, 4), pytest.param(20, 0, marks=OVERSTATED), (20, 1)]
-)
+@pytest.mark.parametrize(("n_events", "ts"), [(3, 0), (3, 4), (20, 0), (20, 1)])
 def test_a_stacks_error_is_its_scatter(n_events, ts):
     area = EffectiveArea([[100, 900]], energy_edges_gev=[1e2, 1e9], dec_edges_deg=[-90, 0, 90])
     limits = []
@@ -165,4 +160,4 @@ def test_a_stacks_error_is_its_scatter(n_events, ts):
     scatter = np.std([limit.upper for limit in limits], ddof=1)
     ratio = np.mean([limit.error for limit in limits]) / scatter
     print(f"{n_events} events: scatter {scatter / limits[0].upper:.1%}, error/scatter {ratio:.2f}")
-    assert 0.6 < ratio < 1.6
+    assert 0.65 < ratio < 1.5  # three times the error of a scatter of 30

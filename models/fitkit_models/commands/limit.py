@@ -1,6 +1,7 @@
 """`fitkit limit`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,6 +70,7 @@ def command(
 
     With only maps and an effective area, the limits are for nothing seen and no background.
     """
+    from fitkit.files.writing import require_writable
     from fitkit_models.emission import Spectrum, emission_limits, read_events
     from fitkit_models.emission.catalogue import EventMaker
 
@@ -86,6 +88,8 @@ def command(
                 f"--{name.replace('_', '-')} describes one event. For several, make it a column "
                 f"{name!r} of a table, and give that as --events."
             )
+    if plots is not None:
+        require_writable(plots / "stack.png", overwrite=True)
     if events is not None:
         listed = read_events(events, defaults=shared | shared_search, **options)
     else:
@@ -97,4 +101,4 @@ def command(
     if plots is not None:
         from fitkit_models.emission.plots import save_plots
 
-        save_plots(result, plots)
+        print("\nPlots:", *save_plots(result, plots), sep="\n  ", file=sys.stderr)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from fitkit.errors import FitkitError
 from fitkit.threads import ordered_map, serial_blas, worker_count
 from fitkit_models.emission.belt import Belt
 from fitkit_models.emission.construction import Construction, Kind, Limit
-from fitkit_models.emission.distributions import TSDistributions
+from fitkit_models.emission.distributions import MOST_MULTIPLICITY, TSDistributions
 from fitkit_models.emission.events import Event, require_distinct
 from fitkit_models.emission.exposure import Exposure, Quantity
 from fitkit_models.emission.outcomes import Outcomes
@@ -63,6 +64,7 @@ def emission_limits(
     construction = Construction(cl=cl, interval=interval, n_toys=n_toys, seed=seed)
     spectrum = spectrum or Spectrum()
     require_distinct(events)
+    construction.toys_for(len(events))  # refuses too many now, not after each event's own limits
     for event in events if stack and len(events) > 1 else ():
         if reason := event.localisation.why_no_distance:
             raise FitkitError(
@@ -98,6 +100,10 @@ def build_belt(seen: Sequence[Observation], quantity: Quantity, construction: Co
     if len(seen) > 1 and all(own.nothing_seen for own in seen):
         total = SummedRates([own.exposure.rates[quantity] for own in seen])
         return Belt([Outcomes(seen[0].distributions, total)], [0], construction)
+    if len(seen) > 1:
+        # Beside another event's signal, a few neutrinos no longer rank above the data.
+        full = _counting(MOST_MULTIPLICITY)
+        seen = [replace(own, distributions=full) if own.nothing_seen else own for own in seen]
     events = [own.exposure.outcomes(quantity, own.distributions) for own in seen]
     return Belt(events, [own.distributions.cell(own.ts) for own in seen], construction)
 

@@ -1,47 +1,29 @@
 """The Neyman belt of one event or a stack, and the limit that is read from it."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from fitkit.arrays import Bools, Floats, Ints
+from fitkit.arrays import Floats, Ints
 from fitkit.errors import FitkitError
-from fitkit.scan.distribution import Distribution
-from fitkit.scan.protocols import ToySource
 from fitkit.scan.regions import Interval
 from fitkit.scan.result import ScanResult
 from fitkit.scan.scanner import FCScanner
-from fitkit.toys.factory import ToyFactory
 from fitkit_models.emission.construction import TAILS, Construction, Limit
-from fitkit_models.emission.distributions import MOST_MULTIPLICITY, REPLICAS
+from fitkit_models.emission.distributions import MOST_MULTIPLICITY
 from fitkit_models.emission.likelihood import Likelihood
 from fitkit_models.emission.outcomes import Outcomes
-from fitkit_models.emission.toys import (
-    NAME,
-    STRENGTH,
-    TIE,
-    EveryOutcome,
-    Pool,
-    Ranking,
-    rank_values,
-)
+from fitkit_models.emission.resampling import sample_error
+from fitkit_models.emission.toys import NAME, TIE, EveryOutcome, Pool, Ranking, SharedToys
 
-# Nodes are added until they stand this close on either side of an end. Under the estimator p is
+# Nodes are added until they stand this close around an end. Under the estimator p is
 # smooth, and interpolation is good to 1e-4; under the likelihood ratio it has steps.
-SMOOTH_PRECISION, STEPPED_PRECISION = 0.015, 0.0005
+SMOOTH_PRECISION, STEPPED_PRECISION = 0.025, 0.001
 MOST_ASSUMED = 0.1  # of 1 − CL may come from multiplicities that have no distribution
 MOST_LEFT_OUT = 0.25  # of the likelihood at a Bayesian limit, which that moves by under 10%
 TAIL_SAMPLES = 5  # fewest TS samples that a tail of size 1 − CL may rest on
-MOST_CELLS_THROWN = 2e8  # toys × events
-
-
-class Integral(Distribution):
-    """Weighted toys that list every outcome, and so suffice for any confidence level."""
-
-    def toys_needed(self, cl: float) -> int:
-        return 1
 
 
 class Belt:
@@ -52,7 +34,6 @@ class Belt:
     ) -> None:
         self.events, self.observed, self.construction = events, np.array(observed), construction
         self.likelihood = Likelihood(events)
-        self.exact = len(events) == 1
         self._separations = self.likelihood.separations()
         self._require_samples()
         estimate = self.likelihood.fit(self.observed[None]).estimate[0]
@@ -95,7 +76,7 @@ class Belt:
         reach = float(np.interp(np.max(strengths), self.likelihood.grid, self._separations))
         if reach > self._reach:
             self._cover(reach)
-        return self._scan(strengths, self._ranking(self.observed))
+        return self._scan(strengths, self._ranking(self.observed), refine=())
 
     def _bayesian(self) -> tuple[float | None, str | None]:
         if not self.likelihood.is_proper(self.observed):
@@ -107,14 +88,9 @@ class Belt:
             return None, f"it depends on the TS distribution for n = {missing}, which is missing"
         return limit, None
 
-    def _scan(self, strengths: Floats, ranking: Ranking) -> ScanResult:
-        scanner = FCScanner(ranking, self._source)
-        result = scanner.scan(len(self._toys.cells), over={NAME: strengths}, refine=(), workers=1)
-        if self.exact:
-            for i, toys in enumerate(result.distributions):
-                parts = (getattr(toys, field.name) for field in fields(toys))
-                result.distributions[i] = Integral(*parts)
-        return result
+    def _scan(self, strengths: Floats, ranking: Ranking, **options: Any) -> ScanResult:
+        scanner, n_toys = FCScanner(ranking, self._toys), len(self._toys.cells)
+        return scanner.scan(n_toys, over={NAME: strengths}, workers=1, **options)
 
     def _cover(self, reach: float) -> None:
         """Lay nodes and toys from 0 out to `reach` standard deviations."""
@@ -129,17 +105,12 @@ class Belt:
 
         narrow = min(1.0, float(ndtri(0.5 + construction.cl / 2)))
         self._nodes = spaced({"upper": 1.0, "central": narrow}.get(construction.interval, 0.1))
-        self._toys: EveryOutcome | Pool
-        self._source: ToySource
-        if self.exact:
+        self._toys: SharedToys
+        if len(self.events) == 1:
             self._toys = EveryOutcome(self.events[0])
-            self._source = ToyFactory(self._toys, seed=construction.seed)
         else:
-            n_toys = construction.n_toys or int(np.clip(1e6 / len(self.events), 2e4, 1e5))
-            if n_toys * len(self.events) > MOST_CELLS_THROWN:
-                most = MOST_CELLS_THROWN // len(self.events)
-                raise FitkitError(f"n_toys is {n_toys}. For this stack give {most:.0f} at most.")
-            self._source = self._toys = Pool(self.events, spaced(1.0), n_toys, construction.seed)
+            n_toys = construction.toys_for(len(self.events))
+            self._toys = Pool(self.events, spaced(1.0), n_toys, construction.seed)
         self._fits = self.likelihood.fit(self._toys.cells)
 
     def _ranking(self, data: Ints) -> Ranking:
@@ -147,83 +118,23 @@ class Belt:
         return Ranking(self.likelihood, self._toys.cells, self._fits, data, tail)
 
     def _confidence_set(self, data: Ints) -> tuple[list[Interval], Ranking]:
-        """The scanner's intervals, with nodes added until each end is pinned down."""
+        """The scanner's intervals, from a belt that is lengthened until the last one ends."""
         ranking, cl = self._ranking(data), self.construction.cl
-        known: dict[float, Distribution] = {}
-        wanted = list(self._nodes)
         precision = STEPPED_PRECISION if ranking.by_ratio else SMOOTH_PRECISION
-        for attempt in range(30):
-            new = np.unique([strength for strength in wanted if strength not in known])
-            if not new.size:
-                break
-            known.update(zip(new, self._scan(new, ranking).distributions, strict=True))
-            nodes = np.array(sorted(known))
-            toys = np.fromiter((known[node] for node in nodes), object)
-            found = ScanResult((STRENGTH.with_nodes(nodes),), toys).intervals(NAME, cl)
-            if found and found[-1].open[1] and not self._whole:
-                self._cover(1.5 * self._reach)
-                return self._confidence_set(data)
-            wanted = []
-            for end in (end for interval in found for end in interval if 0 < end < nodes[-1]):
-                low, high = nodes[np.searchsorted(nodes, end) + np.array([-1, 0])]
-                if high - low > 2.5 * precision * end:
-                    middle = np.sqrt(low * high) if low else high / 2
-                    guesses = [end * (1 - precision), end * (1 + precision)] + [middle] * (
-                        attempt > 0
-                    )
-                    wanted += [guess for guess in guesses if low < guess < high]
+        found = self._scan(self._nodes, ranking, refine=cl, precision=precision).intervals(NAME, cl)
+        if found and found[-1].open[1] and not self._whole:
+            self._cover(1.5 * self._reach)
+            return self._confidence_set(data)
         return found, ranking
-
-    def _extreme(self, strength: float, ranking: Ranking, is_upper: bool) -> Bools:
-        observed = ranking.observed({NAME: np.array([strength])})[0]
-        return ranking.extreme(ranking.values(strength), observed, is_upper)
 
     def _with_errors(self, interval: Interval, ranking: Ranking) -> Interval:
         errors = [0.0, 0.0]
         for side, end in enumerate(interval):
             if end > 0 and not interval.open[side]:
-                from_toys = 0.0 if self.exact else interval.errors[side]
-                errors[side] = float(
-                    np.hypot(from_toys, self._sample_error(end, ranking, side > 0))
-                )
+                from_samples = sample_error(self._toys, ranking, end, side > 0)
+                errors[side] = float(np.hypot(interval.errors[side], from_samples))
         high = np.inf if interval.open[1] else interval[1]
         return Interval((interval[0], high), (errors[0], errors[1]), interval.open)
-
-    def _sample_error(self, end: float, ranking: Ranking, is_upper: bool) -> float:
-        """How far an end would move with other TS samples, through the toys and their ranking."""
-        if not any(event.distributions.trials for event in self.events):
-            return 0.0
-        cells, weights = self._toys.cells, self._toys.weights(end)
-        counted = weights * self._extreme(end, ranking, is_upper)
-
-        # Events that share their samples move together.
-        influences: dict[int, Floats] = {}
-        for event, own in zip(self.events, cells.T, strict=True):
-            groups = np.arange(event.cells)
-            if not self.exact:  # the toys are too few to tell every cell's effect from noise
-                background = np.append(np.cumsum(event.distributions.shares[0]), 1)
-                groups = np.searchsorted([0.5, 0.9, 0.98, 0.998], background)
-            hits, total = (np.bincount(groups[own], w, event.cells) for w in (counted, weights))
-            influence = event.influence(end, (hits / (total + 1e-300))[groups])
-            key = id(event.distributions)
-            influences[key] = influences.get(key, 0.0) + influence
-        variance = sum(influence @ influence for influence in influences.values())
-
-        some = max(1000, 400_000 // len(self.events)) if not self.exact else self.events[0].cells
-        rows, weights = np.vstack([cells[:some], self.observed]), weights[:some]
-        replicas = []
-        for replica in range(REPLICAS):
-            other = self.likelihood.replica(replica)
-            values = rank_values(other, rows, other.fit(rows), end, by_ratio=ranking.by_ratio)
-            replicas.append(weights @ ranking.extreme(values[:-1], values[-1], is_upper))
-        scale = len(cells) if self.exact else len(weights)
-        variance += np.var(replicas, ddof=1) / scale**2
-
-        below, above = (
-            np.mean(self._toys.weights(at) * self._extreme(at, ranking, is_upper))
-            for at in (0.9 * end, 1.1 * end)
-        )
-        return float(np.sqrt(variance) * 0.2 * end / max(abs(below - above), 1e-300))
 
     def _require_multiplicities(self, end: float, ranking: Ranking) -> None:
         """Refuse a limit that depends on the TS of multiplicities that were not given."""
@@ -238,7 +149,7 @@ class Belt:
         share = np.mean((weights - self._toys.weights(end, "dropped")) * low)
         if ranking.by_ratio:  # a high TS can be extreme too
             gained = self._toys.weights(end, "highest") - weights
-            share = max(share, np.mean(gained * self._extreme(end, ranking, True)))
+            share = max(share, np.mean(gained * ranking.extreme_at(end, True)))
         if share > MOST_ASSUMED * self.construction.tail_size:
             missing = min(bounded) + 1
             fix = (

@@ -11,6 +11,7 @@ from fitkit.scan.regions import Interval
 
 Kind = Literal["upper", "central", "likelihood-ratio"]
 TAILS: dict[str, Tail] = {"upper": "lower", "central": "both", "likelihood-ratio": "upper"}
+MOST_CELLS_THROWN = 200_000_000  # toys × events
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,15 @@ class Construction:
     def tail_size(self) -> float:
         """The probability that the upper end lies below the truth."""
         return significance_level(self.cl) / (2 if self.interval == "central" else 1)
+
+    def toys_for(self, n_events: int) -> int:
+        """The number of toys for a stack."""
+        most = MOST_CELLS_THROWN // n_events
+        if self.n_toys and self.n_toys > most:
+            raise FitkitError(
+                f"n_toys is {self.n_toys}. For {n_events} events give {most} at most."
+            )
+        return self.n_toys or min(max(1_000_000 // n_events, 20_000), 100_000)
 
 
 @dataclass(frozen=True)

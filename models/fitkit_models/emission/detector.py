@@ -1,8 +1,10 @@
 """A detector: its effective area, where it stands and when it was taking data."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike as AnyPath
 
 import numpy as np
@@ -120,10 +122,15 @@ class Detector:
         return float(ARRIVALS[self.live_seconds(mjd)].sum() / ARRIVALS.sum())
 
     def acceptance(
-        self, ra: Floats, sin_dec: Floats, spectrum: Spectrum, mjd: float | None
-    ) -> Floats:
-        """c(Ω): the expected count for a fluence of 1 GeV/cm² from each direction."""
+        self, spectrum: Spectrum, mjd: float | None
+    ) -> Callable[[Floats, Floats], Floats]:
+        """c(ra, sin_dec): the expected count for a fluence of 1 GeV/cm² from each direction."""
         by_band = self.effective_area.counts(spectrum).sum(axis=0) * self.live_share(mjd)
+        return partial(self._in_direction, by_band, mjd)
+
+    def _in_direction(
+        self, by_band: Floats, mjd: float | None, ra: Floats, sin_dec: Floats
+    ) -> Floats:
         return by_band[self.effective_area.band(self.coordinate(ra, sin_dec, mjd))]
 
     def _timed(self, mjd: float | None, why: str) -> float:

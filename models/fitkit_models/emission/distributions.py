@@ -13,11 +13,10 @@ from fitkit.errors import FitkitError, unknown_name
 from fitkit.files.paths import PathLike
 from fitkit.files.tables import Table, read_table
 from fitkit.inputs.parameter import scalar
-from fitkit.toys.streams import BLOCK
 from fitkit_models.emission import densities as estimators
 from fitkit_models.emission.columns import column, require
 
-MOST_CELLS = BLOCK - 1  # with one more for higher multiplicities, they fill a block of toys
+MOST_CELLS = 255  # with one more for higher multiplicities, a toy's cell fits in a byte
 MOST_MULTIPLICITY = 40
 REPLICAS = 12
 
@@ -131,7 +130,8 @@ class TSDistributions:
     ) -> "TSDistributions":
         """From `densities[n]`, the density of the TS between `edges` with n signal neutrinos.
 
-        `spike[n]` is the probability that the TS equals the first edge, usually 0.
+        A bin holds its lower edge, as in NumPy and ROOT. `spike[n]` is the probability that the
+        TS equals the first edge, usually 0.
         """
         ends = finite_array(edges, "The list of TS edges")
         table = finite_array(densities, "The table of TS densities")
@@ -140,12 +140,12 @@ class TSDistributions:
                 f"The TS densities have shape {table.shape} on {ends.size} edges. Give increasing "
                 "edges, and for each n a row with one density a bin."
             )
-        mass, tops = table * np.diff(ends), ends[1:]
+        mass, tops = table * np.diff(ends), np.append(np.nextafter(ends[1:-1], -np.inf), ends[-1])
         if spike is not None:
             first = finite_array(spike, "The spike")
             if first.shape != table.shape[:1]:
                 raise FitkitError(f"The spike has shape {first.shape}. Give one value for each n.")
-            mass, tops = np.column_stack([first, mass]), ends
+            mass, tops = np.column_stack([first, mass]), np.append(ends[0], tops)
         totals = mass.sum(axis=1)
         if (wrong := (np.abs(totals - 1) > 0.01) | (mass < 0).any(axis=1)).any():
             raise FitkitError(
@@ -191,14 +191,19 @@ class TSDistributions:
         return _shares(self.trials, len(self.tops)) if self.trials else self.probabilities
 
     @cached_property
+    def resampled(self) -> Ints:
+        """Other samples of the same size, as counts of shape (replicas, multiplicities, cells)."""
+        rng = np.random.default_rng([len(self.tops), *self.trials[0].cells[:64]])
+        sizes = [len(trials.ts) for trials in self.trials]
+        return rng.multinomial(sizes, self.shares, size=(REPLICAS, len(sizes)))
+
+    @cached_property
     def replicas(self) -> tuple[Floats, ...]:
-        """`probabilities` as other samples of the same size might have given them."""
+        """`probabilities` as each of the `resampled` would have given them."""
         if self.density is None:
             return (self.probabilities,) * REPLICAS
-        rng = np.random.default_rng([len(self.tops), *self.trials[0].cells[:64]])
-        sizes = np.array([len(trials.ts) for trials in self.trials])
-        counts = rng.multinomial(sizes, self.shares, size=(REPLICAS, len(sizes)))
-        return tuple(map(estimators.estimator(self.shares, self.density), counts / sizes[:, None]))
+        shares = self.resampled / self.resampled.sum(axis=2, keepdims=True)
+        return tuple(map(estimators.estimator(self.shares, self.density), shares))
 
     def cell(self, ts: float) -> int:
         """The cell of an observed TS. One between two cells' samples goes to the higher."""

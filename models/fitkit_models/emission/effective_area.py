@@ -99,6 +99,11 @@ def read_effective_area(path: PathLike) -> EffectiveArea:
     The columns are found by name: the lower and upper edges in energy and in declination or
     cos(zenith), and the area with its unit.
     """
+    if ".fits" in str(path).rpartition("/")[2].lower():
+        raise FitkitError(
+            f"{path} is a FITS file, as sky maps are, and stands where the effective area belongs. "
+            "Give a text table: Event(sky_map, effective_area), or fitkit limit MAP --aeff FILE."
+        )
     table = read_table(path)
     names = [re.sub(r"[\s_]", "", name.lower()) for name in table.names]
     energy = _edge_columns(names, r"^(log10\()?(nu)?e(nu|nergy|min|max|low|high|\b)")

@@ -1,17 +1,18 @@
 """An event with all that was observed of it, and the checks on a list of events."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fitkit.errors import FitkitError
 from fitkit.files.paths import PathLike
 from fitkit.inputs.parameter import scalar
 from fitkit_models.emission.detector import Detector
 from fitkit_models.emission.distributions import TSDistributions, read_ts_distributions
-from fitkit_models.emission.effective_area import EffectiveArea
+from fitkit_models.emission.effective_area import EffectiveArea, read_effective_area
 from fitkit_models.emission.localisation import Localisation
 from fitkit_models.emission.neutrinos import Neutrinos, read_neutrinos
 from fitkit_models.emission.posteriors import read_localisation
@@ -68,8 +69,7 @@ class Event:
         neutrinos: Neutrinos | PathLike | None = None,
         search: "Search | None" = None,
     ) -> None:
-        if not isinstance(localisation, Localisation):
-            localisation = read_localisation(localisation)
+        localisation = _localised(localisation)
         if not isinstance(distributions, TSDistributions | None):
             distributions = read_ts_distributions(distributions)
         if not isinstance(neutrinos, Neutrinos | None):
@@ -116,6 +116,26 @@ class Event:
         if self.localisation.pixels is None:
             return "has candidate neutrinos, which need a sky map: samples leave gaps between them."
         return None
+
+
+def _localised(given: Localisation | PathLike) -> Localisation:
+    if isinstance(given, Localisation):
+        return given
+    try:
+        return read_localisation(given)
+    except FitkitError:
+        if not _is_detector(given):
+            raise
+    raise FitkitError(
+        f"{given} is an effective area, and stands where the sky map belongs. Give the map first: "
+        "Event(sky_map, effective_area), or fitkit limit MAP --aeff FILE."
+    )
+
+
+def _is_detector(given: Any) -> bool:
+    with suppress(FitkitError):
+        return isinstance(given, Detector | EffectiveArea) or bool(read_effective_area(given))
+    return False
 
 
 def _file_name(source: str) -> str:

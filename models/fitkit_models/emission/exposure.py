@@ -16,7 +16,6 @@ from fitkit_models.emission.rates import Rates, distance_groups
 from fitkit_models.emission.spectrum import Spectrum, fluence_per_erg
 
 Quantity = Literal["count", "fluence", "e_iso"]
-QUANTITIES: tuple[Quantity, ...] = ("count", "fluence", "e_iso")
 STAND_IN_SOURCES = 4096
 
 
@@ -24,7 +23,8 @@ class Exposure:
     """An event's expected count for one unit of each quantity, over its localisation."""
 
     def __init__(self, event: Event, spectrum: Spectrum, *, redshift: bool) -> None:
-        self.event, self._spectrum = event, spectrum
+        self.event = event
+        self._acceptances = [own.acceptance(spectrum, event.mjd) for own in event.detectors]
         self._per_erg = partial(fluence_per_erg, spectrum=spectrum, with_redshift=redshift)
         where, points = event.localisation, event.localisation.points()
         acceptance = self.acceptance(points.ra, points.sin_dec)
@@ -47,10 +47,7 @@ class Exposure:
 
     def acceptance(self, ra: Floats, sin_dec: Floats) -> Floats:
         """c(Ω) of all the detectors together."""
-        own = [
-            d.acceptance(ra, sin_dec, self._spectrum, self.event.mjd) for d in self.event.detectors
-        ]
-        return np.sum(own, axis=0)
+        return np.sum([own(ra, sin_dec) for own in self._acceptances], axis=0)
 
     def rate_at(self, quantity: Quantity, sources: Positions) -> Floats:
         """The expected count for one unit of the quantity, from each source."""

@@ -1,12 +1,13 @@
 """The likelihood of a set of events in one strength: its maximum, and its flat-prior posterior."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from fitkit.arrays import Floats, Ints
+from fitkit_models.emission.distributions import REPLICAS
 from fitkit_models.emission.outcomes import Outcomes
 from fitkit_models.emission.rates import deciding_rate
 
@@ -48,13 +49,14 @@ class Likelihood:
         self._step = GRID_STEP
         self._tabulate(None)
 
-    def replica(self, number: int) -> "Likelihood":
-        """The same with other TS samples, on a coarser grid, since it only serves for errors."""
+    def replicas(self) -> Iterator["Likelihood"]:
+        """The same with other TS samples, on a coarser grid, since they only serve for errors."""
         other, kept = copy(self), np.append(0, np.arange(1, len(self.grid), REPLICA_STRIDE))
         other.grid, other._step = self.grid[kept], REPLICA_STRIDE * GRID_STEP
         other._multiplicities = [own[kept] for own in self._multiplicities]
-        other._tabulate(number)
-        return other
+        for number in range(REPLICAS):
+            other._tabulate(number)
+            yield copy(other)
 
     def fit(self, cells: Ints) -> Fits:
         """The global maximum for each experiment."""
@@ -106,14 +108,16 @@ class Likelihood:
 
     def _peak(self, curves: Floats) -> tuple[Floats, Floats]:
         """The highest point of each curve, polished on the quartic through five nodes."""
-        best = np.clip(curves[:, 1:].argmax(axis=1) + 1, 3, curves.shape[1] - 3)
-        near = np.take_along_axis(curves, best[:, None] + np.arange(-2, 3), axis=1)
-        a, b, c, d = DERIVATIVES @ (near - near[:, 2:3]).T
+        best = np.minimum(np.maximum(curves[:, 1:].argmax(axis=1) + 1, 3), curves.shape[1] - 3)
+        near = curves.take(
+            best + curves.shape[1] * np.arange(len(best)) + np.arange(-2, 3)[:, None]
+        )
+        a, b, c, d = DERIVATIVES @ (near - near[2])
         x = np.zeros(len(curves))
         for _ in range(3):
             slope, bend = a + x * (b + x * (c / 2 + x * d / 6)), b + x * (c + x * d / 2)
-            x = np.clip(x - slope / np.minimum(bend, -1e-12), -1, 1)
-        maximum = near[:, 2] + np.maximum(x * (a + x * (b / 2 + x * (c / 6 + x * d / 24))), 0)
+            x = np.minimum(np.maximum(x - slope / np.minimum(bend, -1e-12), -1), 1)
+        maximum = near[2] + np.maximum(x * (a + x * (b / 2 + x * (c / 6 + x * d / 24))), 0)
         inside = maximum > curves[:, 0] + 1e-11
         estimate = np.where(inside, self.grid[best] * np.exp(self._step * x), 0.0)
         return estimate, np.maximum(maximum, curves[:, 0])

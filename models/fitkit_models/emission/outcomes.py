@@ -63,7 +63,9 @@ class Outcomes:
         """The paper's ln L (Eqs. 2.2, 3.2 and 4.2), of shape (cells, strengths)."""
         own = self.distributions
         densities = own.probabilities if replica is None else own.replicas[replica]
-        likelihood = np.vstack([densities.T @ multiplicities[:, :-1].T, multiplicities[:, -1]])
+        likelihood = np.empty((self.cells, len(multiplicities)))
+        np.matmul(densities.T, multiplicities[:, :-1].T, out=likelihood[:-1])
+        likelihood[-1] = multiplicities[:, -1]
         likelihood += IMPOSSIBLE
         return np.log(likelihood, out=likelihood)
 

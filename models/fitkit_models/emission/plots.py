@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.files.paths import PathLike
+from fitkit.plots.saving import save_figure
 from fitkit.plots.style import COLOURS, DASHES, apply_style, percent, styled_axes
 from fitkit_models.emission import pixels
 from fitkit_models.emission.analysis import build_belt
@@ -135,8 +136,17 @@ def plot_belt(
 
 
 def save_plots(result: EmissionLimits, folder: PathLike) -> list[Path]:
-    """Write a sheet of the four plots for each of the first 20 events, and the stack's belt."""
-    sheets = {}
+    """Write the stack's belt, and a sheet of the four plots for each of the first 20 events."""
+    paths = []
+
+    def save(figure: Figure, name: str) -> None:
+        paths.append(Path(folder) / f"{name}.png")
+        save_figure(figure, paths[-1], dpi=110, overwrite=True)
+
+    if len(result.events) > 1 and result.combined.upper is not None:
+        figure = Figure(layout="constrained")
+        plot_belt(result, ax=apply_style(figure.subplots()))
+        save(figure, "stack")
     for number, event in enumerate(result.events[:MOST_EVENTS_DRAWN], 1):
         figure = Figure(figsize=(12, 8), layout="constrained")
         sky, acceptance, distributions, belt = map(apply_style, figure.subplots(2, 2).flat)
@@ -147,17 +157,7 @@ def save_plots(result: EmissionLimits, folder: PathLike) -> list[Path]:
             belt.set_axis_off()
         else:
             plot_belt(result, "fluence", event=event.name, ax=belt)
-        sheets[f"{number}-" + re.sub(r"[^\w+-]", "_", event.name)[:100]] = figure
-    if len(result.events) > 1 and result.combined.upper is not None:
-        sheets["stack"] = Figure(layout="constrained")
-        plot_belt(result, ax=apply_style(sheets["stack"].subplots()))
-    paths = [Path(folder) / f"{name}.png" for name in sheets]
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for path, figure in zip(paths, sheets.values(), strict=True):
-            figure.savefig(path, dpi=110)
-    except OSError as error:
-        raise FitkitError(f"The plots cannot be written to {folder}: {error.strerror}.") from None
+        save(figure, f"{number}-" + re.sub(r"[^\w+-]", "_", event.name)[:100])
     return paths
 
 

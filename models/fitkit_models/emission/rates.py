@@ -69,12 +69,13 @@ class Rates:
         weights = self.class_weights if by_class else self.weights[:, None]
         # Capped where every term has vanished, since denormal numbers are slow.
         means = np.minimum(np.multiply.outer(strengths, self.values), 600.0)
+        terms = np.empty((most + 1, *means.shape))
+        terms[0] = np.exp(-means)
+        for n in range(1, most + 1):
+            np.multiply(terms[n - 1], means * (1 / n), out=terms[n])
         result = np.empty((len(strengths), most + 2, weights.shape[1]))
-        term = np.exp(-means)
-        for n in range(most + 1):
-            result[:, n] = term @ weights
-            term *= means
-            term /= n + 1
+        given = terms.reshape(-1, len(weights)) @ weights
+        result[:, :-1] = given.reshape(most + 1, len(strengths), -1).swapaxes(0, 1)
         result[:, -1] = np.maximum(weights.sum(axis=0) - result[:, :-1].sum(axis=1), 0)
         result[strengths == 0, -1] = 0
         result[:, 0, 0] += self.blind

@@ -50,7 +50,7 @@ class Observation:
         notes = list(where.notes)
         if self.exposure.blind:
             notes.append(f"No detector sees {100 * self.exposure.blind:.3g}% of the localisation.")
-        if where.without_distance and where.distance_mpc is not None:
+        if where.without_distance > 1e-6 and where.distance_mpc is not None:
             notes.append(
                 f"{where.without_distance:.2g} of the probability has no usable distance, and is "
                 "given the map's mean one."

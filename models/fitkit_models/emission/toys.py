@@ -1,7 +1,8 @@
 """The toys and the ranking that `FCScanner` builds a belt from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
@@ -11,7 +12,6 @@ from fitkit.arrays import Bools, Floats, Ints
 from fitkit.inputs.parameter import Parameter
 from fitkit.scan.protocols import Ranks, Tail
 from fitkit.toys.factory import ToyFactory
-from fitkit.toys.streams import BLOCK
 from fitkit_models.emission.likelihood import Fits, Likelihood
 from fitkit_models.emission.outcomes import IMPOSSIBLE, Missing, Outcomes
 
@@ -27,7 +27,7 @@ class Experiments:
     cells: Ints
     strength: float
     weights: Floats | None = None
-    indices: Ints | None = None
+    rows: slice | None = None  # of the `SharedToys` that they are part of
 
 
 @dataclass(frozen=True)
@@ -49,46 +49,50 @@ class RandomOutcomes:
         return [np.cumsum(event.probabilities(np.array([strength]))) for event in self.events]
 
 
-@dataclass(frozen=True)
-class EveryOutcome:
-    """Lists each outcome of one event with its probability as its weight: an exact integral."""
+class SharedToys(ABC):
+    """A `ToySource` whose toys serve every strength, each with its own weights.
 
-    event: Outcomes
-    parameters = (STRENGTH,)
-
-    def throw(self, point: Mapping[str, float], rng: np.random.Generator, n: int) -> Experiments:
-        return Experiments(self.cells, point[NAME], self.weights(point[NAME]))
-
-    @property
-    def cells(self) -> Ints:
-        return np.minimum(np.arange(BLOCK), self.event.cells - 1)[:, None]
-
-    def weights(self, strength: float, missing: Missing = "assumed") -> Floats:
-        weights = np.zeros(BLOCK)
-        own = self.event.probabilities(np.array([strength]), missing)
-        weights[: self.event.cells] = BLOCK * own[0]
-        return weights
-
-
-class Pool:
-    """Toys thrown at several strengths and fitted once, which serve any strength between them.
-
-    Each toy's probability is known exactly, so its weight is too, and p is smooth in the strength.
+    A toy's probability is known exactly, so its weight is too, and p is smooth in the strength.
     """
 
+    exact: bool
+
+    def __init__(self, cells: Ints) -> None:
+        self.cells, self.weights = cells, lru_cache(2)(self._weights)
+
+    def generate(self, point: Mapping[str, float], n_toys: int, *, start: int = 0) -> Experiments:
+        rows, strength = slice(start, start + n_toys), point[NAME]
+        return Experiments(self.cells[rows], strength, self.weights(strength)[rows], rows)
+
+    @abstractmethod
+    def _weights(self, strength: float, missing: Missing = "assumed") -> Floats: ...
+
+
+class EveryOutcome(SharedToys):
+    """Lists each outcome of one event with its probability as its weight: an exact integral."""
+
+    exact = True
+
+    def __init__(self, event: Outcomes) -> None:
+        super().__init__(np.arange(event.cells)[:, None])
+        self.event = event
+
+    def _weights(self, strength: float, missing: Missing = "assumed") -> Floats:
+        return self.event.cells * self.event.probabilities(np.array([strength]), missing)[0]
+
+
+class Pool(SharedToys):
+    """Toys of a stack, thrown at several strengths, which serve any strength between them."""
+
+    exact = False
+
     def __init__(self, events: Sequence[Outcomes], sources: Floats, n_toys: int, seed: int) -> None:
-        self.events = events
         factory, each = ToyFactory(RandomOutcomes(events), seed=seed), -(-n_toys // len(sources))
         thrown = [factory.generate({NAME: source}, each).cells for source in sources]
         # Interleaved, so that any run of toys is a fair sample of the mixture.
-        self.cells = np.asfortranarray(np.stack(thrown, axis=1).reshape(-1, len(events)))
+        super().__init__(np.asfortranarray(np.stack(thrown, axis=1).reshape(-1, len(events))))
+        self.events = events
         self._log_mixture = logsumexp(self._log_probability(sources), axis=1) - np.log(len(sources))
-        self.weights = lru_cache(2)(self._weights)
-
-    def generate(self, point: Mapping[str, float], n_toys: int, *, start: int = 0) -> Experiments:
-        rows = slice(start, start + n_toys)
-        toys = Experiments(self.cells[rows], point[NAME], self.weights(point[NAME])[rows])
-        return replace(toys, indices=np.arange(start, start + n_toys))
 
     def _weights(self, strength: float, missing: Missing = "assumed") -> Floats:
         own = self._log_probability(np.array([strength]), missing)[:, 0]
@@ -110,6 +114,7 @@ class Ranking:
     def __init__(
         self, likelihood: Likelihood, cells: Ints, fits: Fits, data: Ints, tail: Tail
     ) -> None:
+        self.likelihood, self.data = likelihood, data
         self.tail, self.by_ratio = tail, tail == "upper"
         rank = partial(rank_values, likelihood, by_ratio=self.by_ratio)
         data_fit = likelihood.fit(data[None])
@@ -119,7 +124,7 @@ class Ranking:
         self._observed = partial(rank, data[None], data_fit)
 
     def rank(self, toys: Experiments) -> Ranks:
-        values = self.values(toys.strength)[toys.indices]
+        values = self.values(toys.strength)[toys.rows]
         return Ranks(values, np.zeros(len(values), np.uint8))
 
     def observed(self, points: Mapping[str, Floats]) -> Floats:
@@ -129,6 +134,10 @@ class Ranking:
         """The toys that count towards p, in the tail that sets the upper or the lower end."""
         sign = -1 if is_upper and not self.by_ratio else 1
         return sign * values >= sign * observed - self.tie_tolerance
+
+    def extreme_at(self, strength: float, is_upper: bool) -> Bools:
+        """The same for the toys at one strength."""
+        return self.extreme(self.values(strength), self._observed(strength)[0], is_upper)
 
 
 def rank_values(

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from fitkit import FitkitError
 from fitkit.cli.main import main
 from fitkit_models.emission import Event, emission_limits
 
@@ -77,6 +78,25 @@ def test_plots_stay_in_their_folder(sky, aeff_file, limit, tmp_path, interval):
     path = sky.flat(object="../$x^$")
     limit(path, "--aeff", aeff_file, "--interval", interval, "--plots", tmp_path / "plots")
     assert [file.name for file in (tmp_path / "plots").iterdir()] == ["1-____x__.png"]
+
+
+def test_a_stack_has_a_plot_and_each_file_is_named(sky, aeff_file, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("fitkit_models.emission.plots.MOST_EVENTS_DRAWN", 0)
+    maps = [sky.flat("a.fits"), sky.flat("b.fits", mu=2 * sky.mu)]
+    with pytest.raises(SystemExit, match="0"):
+        main(["limit", *map(str, [*maps, "--aeff", aeff_file, "--plots", tmp_path, "--json"])])
+    captured = capsys.readouterr()
+    assert json.loads(captured.out)["combined"]["e_iso_limit_erg"] > 0
+    assert captured.err.split() == ["Plots:", str(tmp_path / "stack.png")]
+    assert (tmp_path / "stack.png").stat().st_size > 10_000
+
+
+def test_a_map_and_an_area_in_each_others_place(sky, aeff_file, area, limit):
+    path = sky.flat()
+    for swapped in (aeff_file, area(1, 2)):
+        with pytest.raises(FitkitError, match="Give the map first"):
+            Event(swapped, path)
+    assert "where the effective area belongs" in limit(aeff_file, "--aeff", path)
 
 
 def test_the_example_gives_table_2_offline(tmp_path):

@@ -86,6 +86,13 @@ def test_separate_samples_count_ideally(ts, exact):
     assert (limit.upper, limit.bayesian) == pytest.approx((exact, exact), rel=2e-4)
 
 
+@pytest.mark.parametrize("seen", [0, 1, 3])
+def test_a_count_on_the_edge_of_a_bin_lies_in_the_bin_above(seen):
+    counts = [np.histogram([n], np.arange(13))[0] for n in range(12)]
+    limit = count_limit(seen, TSDistributions.from_densities(np.arange(13), counts))
+    assert limit.upper == pytest.approx(stats.gamma.ppf(0.9, seen + 1), rel=2e-4)
+
+
 @pytest.mark.parametrize("seen", [0, 3, 10])
 def test_central_intervals_are_garwoods(seen):
     (interval,) = count_limit(seen, TSDistributions.counting(), interval="central").intervals

@@ -20,7 +20,7 @@ def test_both_icecube_formats(aeff_file, tmp_path):
     # What lies past 1e9 GeV is not counted.
     rows = "2 9 -90 0 10\n9 10 -90 0 1e12\n2 9 0 90 1000\n9 10 0 90 1e12\n"
     for path in (aeff_file, table(tmp_path, TEN_YEAR + rows)):
-        assert Detector(path).acceptance(*SOUTH_AND_NORTH, Spectrum(), None) == pytest.approx(
+        assert Detector(path).acceptance(Spectrum(), None)(*SOUTH_AND_NORTH) == pytest.approx(
             [0.1, 10]
         )
 
@@ -32,7 +32,7 @@ def test_any_power_law_and_range(aeff_file, index):
     energy = 1e5 ** (index - 2) * (low ** (2 - index) - high ** (2 - index)) / (index - 2)
     for shape in ({"index": index}, {"function": lambda e: 7 * e**-index}):
         spectrum = Spectrum(e_min_gev=low, e_max_gev=high, **shape)
-        c = Detector(aeff_file).acceptance(*SOUTH_AND_NORTH, spectrum, None)
+        c = Detector(aeff_file).acceptance(spectrum, None)(*SOUTH_AND_NORTH)
         assert (c[1], spectrum.energy_per_fluence) == pytest.approx((count, energy))
 
 
@@ -57,7 +57,7 @@ def test_local_zenith_is_astropys(tmp_path):
     with iers.conf.set_temp("auto_download", False), iers.conf.set_temp("auto_max_age", None):
         altitude = coordinates.SkyCoord(ra, np.arcsin(sin_dec), unit="rad").transform_to(frame).alt
     assert detector.coordinate(ra, sin_dec, mjd) == pytest.approx(np.sin(altitude.rad), abs=2e-4)
-    assert np.array_equal(detector.acceptance(ra, sin_dec, Spectrum(), mjd) > 0, altitude < 0)
+    assert np.array_equal(detector.acceptance(Spectrum(), mjd)(ra, sin_dec) > 0, altitude < 0)
     with pytest.raises(FitkitError, match="no time"):
         detector.coordinate(ra, sin_dec, None)
 

@@ -111,6 +111,16 @@ def test_a_stack_of_counts_is_the_limit_on_their_sum(area, interval):
     assert result.combined.bayesian / unit == pytest.approx(stats.gamma.ppf(0.9, 4), rel=1e-3)
 
 
+def test_an_event_with_nothing_seen_counts_beside_a_strong_signal(area):
+    seen = {"ts": 10, "distributions": TSDistributions.counting(40)}
+    events = [
+        Event(place(distance=r), area(1, 1), name=f"E{r}", **own)
+        for r, own in ((100, seen), (100.01, {}))
+    ]
+    combined = emission_limits(events, redshift=False, n_toys=20_000).combined
+    assert 2 * combined.upper / ERG_AT_100_MPC == pytest.approx(stats.gamma.ppf(0.9, 11), abs=0.3)
+
+
 def test_a_stack_covers(area):
     rng, n = np.random.default_rng(5), np.arange(16)[:, None]
     own = TSDistributions.from_samples(np.maximum(rng.normal(1.5 * n, 1, (16, 20_000)), 0))
