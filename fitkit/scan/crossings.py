@@ -1,6 +1,5 @@
 """Where p(θ) = 1 − CL along a line of points."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +21,20 @@ class Stop(NamedTuple):
         return self.toys.p_value.value
 
 
+class Line:
+    """All the stops along one axis of a scan, in order."""
+
+    def __init__(self, stops: Sequence[Stop]) -> None:
+        self._stops = sorted(stops, key=lambda stop: stop.position)
+        self._positions, self._p = np.transpose([(s.position, s.p) for s in self._stops])
+
+    def first_past(self, start: Stop, step: int, bar: float, sign: int) -> Stop:
+        """From `start` on, the first stop with p above (or below) `bar`; or else the nearest."""
+        at = int(self._positions.searchsorted(start.position))
+        excess = sign * (self._p[at::step] - bar)
+        return self._stops[at + step * int((excess > 0 if excess.max() > 0 else excess).argmax())]
+
+
 def bracket(stops: Sequence[Stop], size: float) -> tuple[Stop, Stop]:
     """The outermost accepted stop of a link on a region's boundary, and the rejected one next."""
     outwards = stops if stops[0].p > size else stops[::-1]
@@ -34,8 +47,8 @@ def is_resolved(inside: Stop, outside: Stop) -> bool:
     return inside.p - outside.p < inside.toys.p_value.error + outside.toys.p_value.error
 
 
-def crossing(inside: Stop, outside: Stop, line: Sequence[Stop], size: float) -> Crossing:
-    """The crossing between two stops of `line`, which is in order of position."""
+def crossing(inside: Stop, outside: Stop, line: Line, size: float) -> Crossing:
+    """The crossing between two stops of `line`."""
     near, far = _score(inside), _score(outside)
     share = float(np.clip((near - ndtri(size)) / (near - far), 0, 1)) if near > far else 0.5
     position = inside.position + share * (outside.position - inside.position)
@@ -50,25 +63,13 @@ def crossing(inside: Stop, outside: Stop, line: Sequence[Stop], size: float) -> 
     # An adaptive scan gives the two unequal numbers of toys.
     ends = (len(inside.toys), 1 - share), (len(outside.toys), share)
     noise *= sum(part * np.sqrt(len(closest) / count) for count, part in ends)
-    first, last = sorted((inside.position, outside.position))
-    down = range(bisect_right(line, first, key=_position) - 1, -1, -1)
-    up = range(bisect_left(line, last, key=_position), len(line))
-    inner, outer = (down, up) if inside.position == first else (up, down)
-    high, low = _clear(line, inner, 1, size + 3 * noise), _clear(line, outer, -1, size - 3 * noise)
+    outwards = 1 if outside.position > inside.position else -1
+    high = line.first_past(inside, -outwards, size + 3 * noise, 1)
+    low = line.first_past(outside, outwards, size - 3 * noise, -1)
     # The deviate of p/2 stays finite at the best fit, where that of p would inflate the slope.
     score_noise = noise / 2 * np.sqrt(2 * np.pi) * np.exp(ndtri(size / 2) ** 2 / 2)
     rise = max(_score(high, 0.5) - _score(low, 0.5), score_noise)
     return Crossing(position, float(abs(high.position - low.position) * score_noise / rise))
-
-
-def _position(stop: Stop) -> float:
-    return stop.position
-
-
-def _clear(line: Sequence[Stop], walk: range, sign: int, bar: float) -> Stop:
-    """The first stop of a walk whose p is past `bar`, up or down; or else the furthest."""
-    past = next((line[i] for i in walk if sign * line[i].p > sign * bar), None)
-    return past or max((line[i] for i in walk), key=lambda stop: sign * stop.p)
 
 
 def _score(stop: Stop, factor: float = 1.0) -> float:

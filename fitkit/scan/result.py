@@ -15,7 +15,7 @@ from fitkit.errors import FitkitError
 from fitkit.inputs.parameter import Parameter, describe
 from fitkit.printing import Part, as_html, as_text
 from fitkit.scan import regions
-from fitkit.scan.crossings import Stop, bracket, crossing
+from fitkit.scan.crossings import Line, Stop, bracket, crossing
 from fitkit.scan.distribution import EFFECTIVE_TOYS, Convention, Distribution, significance_level
 from fitkit.scan.regions import Crossing, Interval, Link, Locator
 
@@ -214,14 +214,14 @@ class ScanResult:
 
     def _toy_locator(self, cl: float) -> Locator:
         @cache
-        def line(before: tuple[int, ...], after: tuple[int, ...]) -> list[Stop]:
+        def line(before: tuple[int, ...], after: tuple[int, ...]) -> Line:
             axis = len(before)
             nodes = self.distributions[(*before, slice(None), *after)]
             ends = regions.link_ends(self.parameters[axis]).tolist()
             stops = [Stop(end, nodes[i % len(nodes)]) for i, end in enumerate(ends)]
             links = (Link((*before, i, *after), axis) for i in range(len(nodes)))
             between = [s for link in links if link in self.added for s in self.stops(link)[1:-1]]
-            return sorted(stops + between, key=lambda stop: stop.position)
+            return Line(stops + between)
 
         def locate(link: Link) -> Crossing:
             stops = line(link.node[: link.axis], link.node[link.axis + 1 :])

@@ -1,6 +1,6 @@
 """One oscillation channel of a long-baseline experiment, from flux, cross section and response."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,13 @@ from scipy.special import ndtr
 
 from fitkit.arrays import Floats, element, finite_array
 from fitkit.errors import FitkitError, unknown_name
-from fitkit_models.oscillation.probability import FLAVOURS, Mixing, positive_energies, three_flavour
+from fitkit_models.oscillation.probability import (
+    FLAVOURS,
+    Mixing,
+    path_phases,
+    positive_energies,
+    propagated,
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,6 +52,7 @@ class LongBaseline:
     initial: str = "mu"
     final: str = "e"
     antineutrino: bool = False
+    _path: tuple[float, float] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         for flavour in (self.initial, self.final):
@@ -54,7 +61,9 @@ class LongBaseline:
         energy = positive_energies(self.energy_gev)
         if energy.ndim != 1:
             raise FitkitError(f"energy_gev has shape {energy.shape}. Give a flat list.")
-        vars(self).update(energy_gev=energy)
+        vars(self).update(
+            energy_gev=energy, _path=path_phases(self.baseline_km, self.density_g_cm3)
+        )
         bins = np.shape(self.response)[:1]
         for name, shape, wanted in (
             ("flux", energy.shape, f"one value for each of the {energy.size} energies"),
@@ -76,13 +85,7 @@ class LongBaseline:
 
     def events(self, mixing: Mixing) -> Floats:
         """The expected events in each bin."""
-        probability = three_flavour(
-            self.energy_gev,
-            mixing,
-            baseline_km=self.baseline_km,
-            density_g_cm3=self.density_g_cm3,
-            antineutrino=self.antineutrino,
-        )
+        probability = propagated(np.asarray(self.energy_gev), mixing, self._path, self.antineutrino)
         channel = probability[:, FLAVOURS.index(self.initial), FLAVOURS.index(self.final)]
         return self.unoscillated @ channel
 

@@ -1,6 +1,5 @@
 """Oscillation probabilities: three flavours in matter of constant density, and two in vacuum."""
 
-import cmath
 import math
 from dataclasses import dataclass
 
@@ -85,15 +84,37 @@ def three_flavour(
     Probabilities indexed [..., initial, final], with flavours in the order e, μ, τ.
     """
     energy = positive_energies(energy_gev)
+    path = path_phases(baseline_km, density_g_cm3, electron_fraction)
+    return propagated(energy.ravel(), mixing, path, antineutrino).reshape(*energy.shape, 3, 3)
+
+
+def path_phases(
+    baseline_km: float, density_g_cm3: float, electron_fraction: float = 0.5
+) -> tuple[float, float]:
+    """The phase that a path gives in vacuum for 1 eV² and 1 GeV, and the one from its matter."""
     _check_range("baseline_km", baseline_km, 0)
     _check_range("density_g_cm3", density_g_cm3, 0)
     _check_range("electron_fraction", electron_fraction, 0, 1)
-    sign = -1.0 if antineutrino else 1.0
-    vacuum = _mass_matrix(mixing, sign) * (_VACUUM_PHASE * baseline_km)
-    matter = sign * _MATTER_PHASE * density_g_cm3 * electron_fraction * baseline_km
-    probabilities = np.empty((energy.size, 3, 3))
-    _propagate(energy.ravel(), vacuum, matter, probabilities)
-    return probabilities.reshape(*energy.shape, 3, 3)
+    electrons = density_g_cm3 * electron_fraction
+    return float(_VACUUM_PHASE * baseline_km), float(_MATTER_PHASE * electrons * baseline_km)
+
+
+def propagated(
+    energy_gev: Floats, mixing: Mixing, path: tuple[float, float], antineutrino: bool
+) -> Floats:
+    """`three_flavour` for a flat array of checked energies, and the `path_phases`."""
+    sign, (vacuum, matter) = -1.0 if antineutrino else 1.0, path
+    masses = _mass_matrix(
+        float(mixing.sin2_2theta12),
+        float(mixing.sin2_2theta13),
+        float(mixing.sin2_theta23),
+        float(sign * mixing.delta),
+        float(vacuum * mixing.dm2_21),
+        float(vacuum * (mixing.dm2_32 + mixing.dm2_21)),
+    )
+    probabilities = np.empty((len(energy_gev), 3, 3))
+    _propagate(energy_gev, masses, sign * matter, probabilities)
+    return probabilities
 
 
 def two_flavour(
@@ -150,21 +171,29 @@ def _check_range(name: str, value: float, low: float = -math.inf, high: float = 
     raise FitkitError(f"{name} is {value!r}. Give one finite number from {low:g} to {high:g}.")
 
 
-def _mass_matrix(mixing: Mixing, sign: float) -> NDArray[np.complex128]:
+@njit(cache=True)
+def _mass_matrix(
+    sin2_2theta12: float,
+    sin2_2theta13: float,
+    sin2_theta23: float,
+    delta: float,
+    dm2_21: float,
+    dm2_31: float,
+) -> NDArray[np.complex128]:
     """U diag(0, Δm²21, Δm²31) U†, which needs only the last two columns of U."""
-    theta12 = 0.5 * math.asin(math.sqrt(mixing.sin2_2theta12))
-    theta13 = 0.5 * math.asin(math.sqrt(mixing.sin2_2theta13))
+    theta12 = 0.5 * math.asin(math.sqrt(sin2_2theta12))
+    theta13 = 0.5 * math.asin(math.sqrt(sin2_2theta13))
     s12, c12 = math.sin(theta12), math.cos(theta12)
-    s23, c23 = math.sqrt(mixing.sin2_theta23), math.sqrt(1 - mixing.sin2_theta23)
-    s13, c13 = cmath.rect(math.sin(theta13), sign * mixing.delta), math.cos(theta13)
-    columns = np.array(
-        [
-            [s12 * c13, s13.conjugate()],
-            [c12 * c23 - s12 * s23 * s13, s23 * c13],
-            [-c12 * s23 - s12 * c23 * s13, c23 * c13],
-        ]
-    )
-    return (columns * (mixing.dm2_21, mixing.dm2_32 + mixing.dm2_21)) @ columns.conj().T
+    s23, c23 = math.sqrt(sin2_theta23), math.sqrt(1 - sin2_theta23)
+    s13, c13 = math.sin(theta13) * complex(math.cos(delta), math.sin(delta)), math.cos(theta13)
+    second = (complex(s12 * c13), c12 * c23 - s12 * s23 * s13, -c12 * s23 - s12 * c23 * s13)
+    third = (s13.conjugate(), complex(s23 * c13), complex(c23 * c13))
+    matrix = np.empty((3, 3), np.complex128)
+    for i in range(3):
+        for j in range(3):
+            matrix[i, j] = dm2_21 * second[i] * second[j].conjugate()
+            matrix[i, j] += dm2_31 * third[i] * third[j].conjugate()
+    return matrix
 
 
 @njit(cache=True)
