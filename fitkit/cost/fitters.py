@@ -13,6 +13,7 @@ from fitkit.inputs.parameter import describe
 from fitkit.search.compiled import RowFitter, TableFitter
 from fitkit.search.fitter import Branches, Fitter
 from fitkit.search.table import TableTooLargeError, tabulate
+from fitkit.search.thinning import thinned
 
 MAX_BRANCHES = 256
 
@@ -49,7 +50,8 @@ def make_fitter(
         return RowFitter(model, model.rows(np.array([[fixed[p.name] for p in model.parameters]])))
     if method == "multistart":
         return MultiStartFitter(model, fixed)
-    return TableFitter(tabulate(model, fixed, counts))
+    table = tabulate(model, fixed, counts)
+    return TableFitter(thinned(table) if counts is None else table)
 
 
 def best_fit(fitter: Fitter, counts: Floats) -> tuple[float, dict[str, float]]:

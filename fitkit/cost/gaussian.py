@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 
 from fitkit.cost.function import CostFunction, checked_experiment
 from fitkit.errors import FitkitError, unknown_name
-from fitkit.files.read import Source, read_array
+from fitkit.files.read import Source
 from fitkit.inputs.dataset import Dataset
 from fitkit.inputs.fields import FieldLike, field, typical_point
 from fitkit.inputs.model import Model
+from fitkit.inputs.model_files import matrix_on_bins
 from fitkit.inputs.parameter import Parameter, scalar
 
 FORMS = ("chi2", "chi2+logdet", "cnp")
@@ -53,9 +54,8 @@ class GaussianCost(CostFunction):
                     "The form 'cnp' adds the statistical errors itself. Give the systematic "
                     "covariance to the Model, and none to GaussianCost."
                 )
-            if not callable(covariance) or hasattr(covariance, "axes"):
-                covariance = read_array(covariance)
-            total = field(covariance, model.parameters, (model.bins,) * 2, "The χ²'s covariance")
+            matrix = matrix_on_bins(covariance, model.parameters, experiment.data)
+            total = field(matrix, model.parameters, (model.bins,) * 2, "The χ²'s covariance")
             if total.on_nodes and not model.on_nodes:
                 raise FitkitError(
                     "The χ²'s covariance is given on the nodes, but the model is a function. "

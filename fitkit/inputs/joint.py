@@ -40,9 +40,8 @@ class JointModel:
     def __init__(self, experiments: Sequence[Experiment]) -> None:
         self.experiments = tuple(experiments)
         self.parameters, self.axes, self.domain = merged_axes([e.model for e in experiments])
-        self._reach = np.transpose(self.domain) + np.outer(
-            [-1, 1], [p.rounding for p in self.parameters]
-        )
+        slack = [parameter.rounding for parameter in self.parameters]
+        self._reach = np.transpose(self.domain) + np.outer([-1, 1], slack)
         names = [parameter.name for parameter in self.parameters]
         columns = [[names.index(p.name) for p in e.model.parameters] for e in experiments]
         # None stands for all, which is the usual case and needs no copy.
@@ -137,15 +136,14 @@ class JointModel:
     @cached_property
     def blocks(self) -> list[tuple[Ints, Ints]]:
         """The independent blocks, grouped by size: their bins, and their places in the panels."""
-        groups: dict[int, list[slice]] = {}
+        starts: dict[int, list[int]] = {}
         for block in self.panels.blocks:
-            groups.setdefault(block.stop - block.start, []).append(block)
+            starts.setdefault(block.stop - block.start, []).append(block.start)
+        stored, places = self.panels.places(slice(0, self.bins))
+        groups = (np.add.outer(own, np.arange(size)) for size, own in starts.items())
         return [
-            (
-                np.array([np.arange(block.start, block.stop) for block in group]),
-                np.array([self.panels.places(block)[1].reshape(size, size) for block in group]),
-            )
-            for size, group in groups.items()
+            (bins, places[stored.searchsorted(self.bins * bins[:, :, None] + bins[:, None])])
+            for bins in groups
         ]
 
     def is_exact_on(self, axes: Sequence[Axis]) -> bool:

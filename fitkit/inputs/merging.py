@@ -49,7 +49,9 @@ def _merged(users: Sequence[tuple[Model, Parameter]]) -> tuple[Axis, Range]:
     kinks = np.zeros(len(nodes), bool)
     for model, parameter in users:
         if model.on_nodes and model.interpolation == "linear":
-            kinks |= _same(nodes[:, None], first.wrap(parameter.nodes), nodes).any(axis=1)
+            own = first.wrap(parameter.nodes)
+            nearest = np.searchsorted((nodes[1:] + nodes[:-1]) / 2, own)
+            kinks[nearest[_same(nodes[nearest], own, nodes)]] = True
     merged = Parameter(
         first.name, nodes, limits=_intersection(limits), period=first.period, label=first.label
     )

@@ -134,7 +134,7 @@ class Model:
 
         It may return several axes, a histogram, or a dict with one of these a channel.
 
-        Costs, fits and toys call it directly. The toy fitter tabulates it, out to the limits, on
+        Costs and toys call it directly. The toy fitter tabulates it, out to the limits, on
         nodes fine enough for −2 Δ ln L to be right to 0.01. The other arguments are `from_grid`'s.
         """
         known = _checked_parameters(parameters)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fitkit.arrays import Bools, Floats
-from fitkit.kernels.simd import LANES
+from fitkit.kernels.simd import LANES, aligned
 
 ENVELOPE_SLACK = 0.02  # a cut then loses about this share of the squared distance in sigmas
 
@@ -68,6 +68,6 @@ class Panels:
     def pack(self, matrix: Floats) -> Floats:
         """The panels of a whole matrix."""
         stored, places = self.places(slice(0, self.bins))
-        panels = np.zeros(self.entries)
+        panels = aligned(np.zeros(self.entries))
         panels[places] = matrix.ravel()[stored]
         return panels

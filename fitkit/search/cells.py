@@ -40,11 +40,13 @@ class Cells:
             self.bends.append(reduce(np.maximum, bends, 0 * self.chords[a]))
 
     def _bends(self, a: int, axis: Axis) -> Iterable[Floats]:
+        """How far each of the two inner control points lies from the chord."""
+        if axis.order == 2:
+            return ()
         stencil, basis = axis.pieces
-        for inner in np.moveaxis(BENDS @ basis, 1, 0) if axis.order > 2 else ():
-            weights = np.zeros((len(inner), len(axis.edges)))
-            np.add.at(weights, (np.arange(len(inner))[:, None], stencil), inner)
-            yield np.moveaxis(np.tensordot(weights, self._means, (1, a)), 0, a)
+        around = np.moveaxis(self._means, a, 0)[stencil]
+        bends = BENDS @ basis @ around.reshape(*stencil.shape, -1)
+        return np.moveaxis(bends.reshape(len(stencil), 2, *around.shape[2:]), (1, 0), (0, a + 1))
 
     def folds(self, leeway: Floats) -> list[Floats]:
         """The nodes to add where a cell bends or twists so much that it may hold several minima.

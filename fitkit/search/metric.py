@@ -59,14 +59,12 @@ class Effects:
             shifts = (others - rows)[:, : model.bins]
             effects = self._bound(rows, others, noise, shifts, 0.0)
             if (effects > harmless).any() and model.budget.pattern.any():
-                effects = np.minimum(
-                    effects, self._bound(rows, others, noise, *self._shared(rows, shifts))
-                )
+                left, price = self._shared(rows, shifts)
+                effects = np.minimum(effects, self._bound(rows, others, noise, left, price))
         doubtful = np.flatnonzero(effects > harmless)
         for some in (doubtful[batch] for batch in batches(len(doubtful), model.panels.entries)):
-            effects[some] = Metric(model, rows[some], noise=noise[some]).effect(
-                rows[some], others[some]
-            )
+            metric = Metric(model, rows[some], noise=noise[some])
+            effects[some] = metric.effect(rows[some], others[some])
         return effects
 
     def _noise(self, rows: Floats) -> Floats:

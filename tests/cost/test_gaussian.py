@@ -1,5 +1,6 @@
 """χ² costs, constraints and free normalisations, against their formulas."""
 
+import boost_histogram as bh
 import numpy as np
 import pytest
 from reference import deviance, random_covariance
@@ -8,6 +9,7 @@ from scipy.optimize import minimize, minimize_scalar
 from fitkit import (
     Constraint,
     CostFunction,
+    Dataset,
     FCScanner,
     FitkitError,
     GaussianCost,
@@ -170,3 +172,14 @@ def test_free_normalisations_of_a_chi2():
 def test_mistakes_are_named(build, message):
     with pytest.raises(FitkitError, match=message):
         build(Model.from_function([X], counts))
+
+
+def test_a_covariance_on_other_bins_than_the_data_is_refused():
+    matrix = bh.Histogram(*[bh.axis.Variable([0.5, 1, 3])] * 2)
+    matrix[...] = np.eye(2)
+    model = Model.from_function([Parameter("x", [0, 1])], lambda x: np.array([x, 1]))
+    assert GaussianCost(model, Dataset([1, 3], edges=[0.5, 1, 3]), covariance=matrix)(
+        0
+    ) == pytest.approx(5)
+    with pytest.raises(FitkitError, match="covariance"):
+        GaussianCost(model, Dataset([1, 3], edges=[0.5, 2, 3]), covariance=matrix)

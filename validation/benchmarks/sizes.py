@@ -18,10 +18,13 @@ CASES = {
     "20 bins, function": (20, (30, 30), 5, True),
     "20 bins, high counts": (20, (30, 30), 1e5, False),
     "20 bins, 50,000 nodes": (20, (250, 200), 5, False),
+    "20 bins, 50,000 nodes of one parameter": (20, (50_000,), 5, False),
     "20 bins, 3 parameters": (20, (15, 15, 12), 50, False),
     "20 bins, 5 parameters": (20, (6, 6, 6, 6, 6), 50, False),
+    "20 bins, 5 parameters, function": (20, (6, 6, 6, 6, 6), 50, True),
     "200 bins": (200, (30, 30), 50, False),
     "500 bins": (500, (15, 15), 50, False),
+    "800 bins, function": (800, (15, 15), 50, True),
 }
 
 
@@ -56,21 +59,34 @@ def timed(work, *arguments):
 def measure(name):
     (cost, point), building = timed(analysis, *CASES[name])
     fitting = timed(cost.fit)[1]
-    calling = timed(lambda: [cost(*point.values()) for _ in range(20)])[1] / 20
+    calls = 500 if CASES[name][0] < 100 else 5
+    calling, sloping = (
+        timed(lambda f: [f(*point.values()) for _ in range(calls)], function)[1] / calls
+        for function in (cost, cost.grad)
+    )
     factory = ToyFactory(cost, seed=1)
     scanner = FCScanner(cost, factory)
     preparing = timed(scanner.test_statistic, factory.generate(point, 1))[1]
     count = 2048 if CASES[name][0] < 100 and len(point) < 4 else 64
     throwing = timed(factory.generate, point, 2048)[1] / 2048
     ranking = timed(scanner.test_statistic, factory.generate(point, count))[1] / count
-    return [building, 1e6 * calling, fitting, preparing, 1e6 * throwing, 1e6 * ranking]
+    return [
+        building,
+        1e6 * calling,
+        1e6 * sloping,
+        fitting,
+        preparing,
+        1e6 * throwing,
+        1e6 * ranking,
+    ]
 
 
 if __name__ == "__main__":
     with threadpool_limits(1):
         measure("1 bin")  # loads the kernels
-        print("| Case | Model, s | A call, µs | `fit()`, s | Scanner's set-up, s ", end="")
-        print("| Throwing a toy, µs | Fitting a toy, µs |\n" + "|---" * 7 + "|")
+        print("| Case | Model, s | A call, µs | A gradient, µs | `fit()`, s ", end="")
+        print("| Scanner's set-up, s | Throwing a toy, µs | Fitting a toy, µs |")
+        print("|---" * 8 + "|")
         for name in sys.argv[1:] or CASES:
             print(
                 "|",
