@@ -139,6 +139,8 @@ class FCScanner:
             statistic, workers=workers, executor=executor, checkpoint=checkpoint, progress=progress
         )
         settings = {"n_toys": n_toys, "fixed": fixed, "refine": levels}
+        if precision is not None:
+            settings["precision"] = float(precision)
         if up_to is not None:
             from fitkit.scan.aiming import aimed_source, ladder
 

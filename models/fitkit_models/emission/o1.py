@@ -7,6 +7,7 @@ import numpy as np
 from fitkit.errors import FitkitError
 from fitkit.files.paths import PathLike
 from fitkit.files.tables import read_table
+from fitkit.printing import Table, as_text
 from fitkit_models.emission.detector import Detector
 from fitkit_models.emission.distributions import Density, TSDistributions
 from fitkit_models.emission.effective_area import EffectiveArea
@@ -135,21 +136,20 @@ def _rows(file: str, name: str) -> np.ndarray:
 
 def comparison(result: EmissionLimits) -> str:
     """The limits beside the paper's Table 2."""
-    lines = [f"{'Table 2':10}{'count':>6}{'paper':>7}{'fluence':>10}{'paper':>7}"]
-    lines[0] += f"{'E_iso':>11}{'paper':>9}{'ratio':>7}"
 
-    def energies(own: float | None, paper: float) -> str:
-        return f"{own or np.nan:11.2e}{paper:9.1e}{(own or np.nan) / paper:7.2f}"
+    def energies(own: float | None, paper: float) -> list[str]:
+        return [f"{own or np.nan:.2e}", f"{paper:.1e}", f"{(own or np.nan) / paper:.2f}"]
 
+    rows = []
     for event in result.events:
         count, fluence, e_iso = PUBLISHED[event.name]
-        line = f"{event.name:10}{event.count.upper:6.2f}{count:7.1f}"
-        line += f"{event.fluence.upper:10.3f}{fluence:7.2f}"
-        lines.append(line + energies(event.e_iso.upper, e_iso))
-    lines.append(f"{'combined':40}" + energies(result.combined.upper, PUBLISHED_COMBINED))
-    lines.append(
-        "\nThe paper states neither the energy range of E_iso nor a redshift, and its distances\n"
+        rows.append([event.name, f"{event.count.upper:.2f}", f"{count:.1f}"])
+        rows[-1] += [f"{event.fluence.upper:.3f}", f"{fluence:.2f}"]
+        rows[-1] += energies(event.e_iso.upper, e_iso)
+    rows.append(["combined", *[""] * 4, *energies(result.combined.upper, PUBLISHED_COMBINED)])
+    header = ("Table 2", "count", "paper", "fluence", "paper", "E_iso", "paper", "ratio")
+    return as_text([Table(header, rows)]) + (
+        "\n\nThe paper states neither the energy range of E_iso nor a redshift, and its distances\n"
         "suggest a later release of the maps. No single convention gives its four energies.\n"
         "The TS is a reconstruction of the paper's, whose code is not public."
     )
-    return "\n".join(lines)

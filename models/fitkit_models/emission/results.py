@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fitkit.printing import Table, as_text
 from fitkit_models.emission.construction import Construction, Limit
 from fitkit_models.emission.distributions import TSDistributions
 from fitkit_models.emission.events import Event
@@ -141,8 +142,7 @@ class EmissionLimits:
         return {"events": events, "combined": combined, "cl": cl, "conventions": self.conventions}
 
     def __repr__(self) -> str:
-        rows = [("event", "quantity", "limit", "expected", "Bayesian")]
-        remarks = []
+        rows, remarks = [], []
         listed = [(own.name, key, getattr(own, key)) for own in self.events for key in UNITS]
         if len(self.events) > 1:
             listed.append(("combined", "e_iso", self.combined))
@@ -157,11 +157,10 @@ class EmissionLimits:
             seen = own.observation
             searched = [] if seen.nothing_seen else [seen.description + "."]
             remarks += [f"{own.name}: {note}" for note in searched + seen.notes]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        table = Table(("event", "quantity", "limit", "expected", "Bayesian"), rows)
         conventions = [f"{key + ':':11}{text}" for key, text in self.conventions.items()]
-        parts = (table, list(dict.fromkeys(remarks)), conventions)
-        return "\n\n".join("\n".join(part) for part in parts if part)
+        blocks = ([table], dict.fromkeys(remarks), conventions)
+        return "\n\n".join("\n".join(as_text([part]) for part in own) for own in blocks if own)
 
     def _confidence_set(self, limit: Limit) -> str:
         if limit.upper is None:
