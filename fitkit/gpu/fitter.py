@@ -11,6 +11,7 @@ from fitkit.arrays import Floats
 from fitkit.errors import FitkitError
 from fitkit.gpu.compile import ALIGNMENT, gpu_lock
 from fitkit.gpu.kernels import fit_counts
+from fitkit.kernels.search import Memory
 from fitkit.search.compiled import RowFitter, TableFitter
 from fitkit.search.fitter import Batch, Branches, Fits
 from fitkit.search.guide import Guide
@@ -71,7 +72,7 @@ class DeviceFitter(TableFitter):
         parts = self._memory(self._host.guide(centred=batch.centres.shape[1] > 0).sags)
         most = self._total // 4 // sum(part.nbytes for part in parts)
         threads = max(min(THREADS * processors, most, len(best)), 1)
-        memory = parts._make(cupy.tile(cupy.asarray(_padded(part)), (threads, 1)) for part in parts)
+        memory = Memory(*(cupy.tile(cupy.asarray(_padded(part)), (threads, 1)) for part in parts))
         width, limits = guide.width, (float(model.lowest), guide.margin, guide.sags)
         span = max(self._total // 8 // (4 * width + 8 * sum(part.shape[1] for part in batch)), 1)
         for rows in (slice(start, start + span) for start in range(0, len(best), span)):

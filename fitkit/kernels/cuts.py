@@ -60,13 +60,14 @@ class Cuts(NamedTuple):
     origin: Pointer  # the part of it that is the same at all nodes
     serial: Pointer  # of the last cut
     stamp: Pointer  # at each node, which cut its vector belongs to
+    wanted: Pointer
     vectors: Pointer
 
 
 def workspace(nodes: int, size: int, triangles: Triangles) -> tuple[Ints, Floats, np.ndarray]:
     """Memory for `open_cuts`."""
     products = np.zeros(triangles.values.shape[1], np.float32)
-    return np.zeros(1 + nodes, np.int64), np.zeros(LANES * (size + 1 + nodes)), products
+    return np.zeros(2 + 2 * nodes, np.int64), np.zeros(LANES * (size + 1 + nodes)), products
 
 
 @inner
@@ -78,12 +79,12 @@ def open_cuts(
     reals: Floats,
     singles: NDArray[np.float32],
 ) -> Cuts:
-    origin = shifted(pointer(reals), LANES * p.size)
+    origin, serial = shifted(pointer(reals), LANES * p.size), pointer(integers)
     return Cuts(
         triangles.values.shape[1], has_term,
         pointer(triangles.values), pointer(triangles.pairs), pointer(triangles.units),
         pointer(singles), pointer(reals), origin,
-        pointer(integers), shifted(pointer(integers), 1), shifted(origin, LANES),
+        serial, shifted(serial, 1), shifted(serial, len(integers) // 2), shifted(origin, LANES),
     )  # fmt: skip
 
 
@@ -129,11 +130,19 @@ def _pulled_share(p: Profile, c: Cursor, d: Descent) -> float:
 
 
 @inlined
-def cut_at(p: Profile, d: Descent, k: Cuts, node: int) -> Pointer:
-    """A node's vector."""
-    out = shifted(k.vectors, LANES * node)
-    if k.stamp[node] != k.serial[0]:
-        k.stamp[node] = k.serial[0]
+def want(k: Cuts, wanted: int, node: int) -> int:
+    """Add a node to the `wanted` ones unless its vector is known. Returns their new number."""
+    k.wanted[wanted] = node
+    wanted += k.stamp[node] != k.serial[0]
+    k.stamp[node] = k.serial[0]
+    return wanted
+
+
+@inner
+def cut_wanted(p: Profile, d: Descent, k: Cuts, wanted: int) -> None:
+    """Find the wanted vectors. In one loop, the fetches of several nodes overlap."""
+    for each in range(wanted):
+        node = k.wanted[each]
         row = shifted(d.table, node * d.width)
         rest = (row[p.last] if k.has_term else 0.0) - bound_bends(p, row)
         if k.entries:
@@ -145,20 +154,25 @@ def cut_at(p: Profile, d: Descent, k: Cuts, node: int) -> Pointer:
                 odd += load(triangle, i + SINGLE_LANES) * load(k.products, i + SINGLE_LANES)
             rest -= total(even + odd)
         linear = panel_product(k.panel, 0, p.size, centred(p, row))
-        store(out, 0, linear + load(k.origin, 0) + vector(rest, 0.0, 0.0, 0.0))
-    return out
+        store(k.vectors, LANES * node, linear + load(k.origin, 0) + vector(rest, 0.0, 0.0, 0.0))
+
+
+@inlined
+def cut_stencil(p: Profile, c: Cursor, d: Descent, k: Cuts) -> None:
+    """Put the vectors of the cursor's stencil in `d.hull`."""
+    wanted = 0
+    for i in range(c.size):
+        wanted = want(k, wanted, c.nodes[i])
+    cut_wanted(p, d, k, wanted)
+    for i in range(c.size):
+        store(d.hull, LANES * i, load(k.vectors, LANES * c.nodes[i]))
 
 
 @inner
 def stays_above(count: int, vectors: Pointer, level: float) -> bool:
     """Whether the cut plus |b|² is surely above `level` between some vectors, by Frank-Wolfe."""
     cut, rise, lowest = vector(1.0, 0.0, 0.0, 0.0), vector(0.0, 1.0, 1.0, 1.0), 0
-    for k in range(1, count):
-        if vectors[LANES * k] < vectors[LANES * lowest]:
-            lowest = k
-    if vectors[LANES * lowest] >= level:
-        return True
-    x = load(vectors, LANES * lowest)
+    x = 0.5 * (load(vectors, 0) + load(vectors, LANES * (count - 1)))
     for _ in range(6):
         value, slope = total(x * (cut + rise * x)), cut + 2.0 * rise * x
         if value < level:

@@ -7,7 +7,13 @@ import numpy as np
 
 from fitkit.arrays import Floats
 from fitkit.kernels.compile import inner, merged
-from fitkit.kernels.interpolation import Cursor, blend, set_weights, to_control_points
+from fitkit.kernels.interpolation import (
+    Cursor,
+    blend,
+    lowest_first_lane,
+    set_weights,
+    to_control_points,
+)
 from fitkit.kernels.panels import add_multiple, dot, multiply
 from fitkit.kernels.profile import solve
 from fitkit.kernels.quadratic import minimise
@@ -162,10 +168,7 @@ def _doubtful_corner(c: Cursor, d: Descent, needed: float, tried: int) -> int:
     for k in range(c.size):
         store(d.hull, LANES * k, d.tangent[k])
     to_control_points(c, d.hull)
-    lowest = math.inf
-    for k in range(c.size):
-        lowest = min(lowest, d.hull[LANES * k])
-    if lowest > level:
+    if lowest_first_lane(c.size, d.hull) > level:
         return -1
     for corner in range(1 << c.axes):
         index, step = 0, 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitkit.arrays import Floats, Ints
-from fitkit.kernels.compile import entry, inner
+from fitkit.kernels.compile import entry, inlined, inner
 from fitkit.kernels.simd import LANES, Pointer, load, pointer, shifted, store
 
 MAX_ORDER = 4  # nodes in a stencil
@@ -126,16 +126,17 @@ def blend(c: Cursor, table: Pointer, width: int, out: Pointer) -> None:
     set_factors(c)
     set_weights(c, -1, -1)
     whole, started = width & -LANES, False
-    for k in range(c.size):
-        weight, row = c.weights[k], shifted(table, c.nodes[k] * width)
-        if weight == 0.0:
+    for k in range(0, c.size, 2):
+        a, first = c.weights[k], shifted(table, c.nodes[k] * width)
+        b, second = c.weights[k + 1], shifted(table, c.nodes[k + 1] * width)
+        if a == 0.0 and b == 0.0:
             continue
+        first, second = first if a else second, second if b else first  # no needless fetch
         for i in range(0, whole, LANES):
-            store(
-                out, i, load(out, i) + weight * load(row, i) if started else weight * load(row, i)
-            )
+            pair = a * load(first, i) + b * load(second, i)
+            store(out, i, load(out, i) + pair if started else pair)
         for i in range(whole, width):
-            out[i] = (out[i] if started else 0.0) + weight * row[i]
+            out[i] = (out[i] if started else 0.0) + a * first[i] + b * second[i]
         started = True
 
 
@@ -155,6 +156,14 @@ def to_control_points(c: Cursor, vectors: Pointer) -> None:
                         w = shifted(b, MAX_ORDER * k)
                         store(vectors, i + k * step, w[0] * v0 + w[1] * v1 + w[2] * v2 + w[3] * v3)
         step *= c.order[axis]
+
+
+@inlined
+def lowest_first_lane(count: int, vectors: Pointer) -> float:
+    lowest = vectors[0]
+    for k in range(1, count):
+        lowest = min(lowest, vectors[LANES * k])
+    return lowest
 
 
 @entry

@@ -15,10 +15,12 @@ from fitkit.kernels.cuts import (
     MOST_RISE,
     Cuts,
     Triangles,
-    cut_at,
+    cut_stencil,
+    cut_wanted,
     open_cuts,
     stays_above,
     take_cut,
+    want,
 )
 from fitkit.kernels.descent import GAP, Descent, descend, evaluate, open_descent
 from fitkit.kernels.estimates import (
@@ -39,6 +41,7 @@ from fitkit.kernels.interpolation import (
     GridArrays,
     find_nodes,
     locate,
+    lowest_first_lane,
     open_cursor,
     set_factors,
     set_weights,
@@ -77,38 +80,62 @@ def _enter(c: Cursor, cell: int) -> None:
 
 
 @inlined
-def _gather(p: Profile, c: Cursor, d: Descent, k: Cuts, count: int, floor: float) -> bool:
-    """Copy the cut's vectors at `c.nodes` to `d.hull`, unless the cut goes below `floor`."""
-    for i in range(count):
-        cut = cut_at(p, d, k, c.nodes[i])
-        if cut[0] < floor:
-            return False
-        store(d.hull, LANES * i, load(cut, 0))
-    return True
+def _above(count: int, vectors: Pointer, level: float, rise: float) -> bool:
+    """Whether the cut stays above `level` between some vectors, with at most this much `rise`."""
+    lowest = lowest_first_lane(count, vectors)
+    return lowest >= level or (lowest >= level - rise and stays_above(count, vectors, level))
 
 
 @inlined
 def _ruled_out(
     p: Profile, c: Cursor, d: Descent, k: Cuts, e: Estimates, cell: int, level: float, margin: float
 ) -> bool:
-    """Whether the last cut keeps a cell above `level`, at its corners and, if cubic, within."""
-    corners, floor = 1 << c.axes, level if margin >= SURE else level - MOST_RISE
+    """Whether the last cut, known at a cell's corners, keeps all of the cell above `level`."""
+    corners, rise = 1 << c.axes, MOST_RISE if margin < SURE else 0.0
     for i in range(corners):
-        c.nodes[i] = e.node[cell + e.offsets[i]]
-    if not (_gather(p, c, d, k, corners, floor) and stays_above(corners, d.hull, level)):
-        return False
-    if c.size == corners:
-        return True
-    bend = bend_depth(c, e, cell) + SAG_SLACK * margin
-    if margin < SURE and stays_above(corners, d.hull, level + bend):
-        return True
+        store(d.hull, LANES * i, load(k.vectors, LANES * e.node[cell + e.offsets[i]]))
+    if c.size > corners and margin < SURE:
+        bend = bend_depth(c, e, cell) + SAG_SLACK * margin
+        if _above(corners, d.hull, level + bend, rise):
+            return True
+    above = _above(corners, d.hull, level, rise)
+    if c.size == corners or not above:
+        return above
     _enter(c, cell)
-    _gather(p, c, d, k, c.size, -math.inf)
+    cut_stencil(p, c, d, k)
     to_control_points(c, d.hull)
-    for i in range(c.size):
-        if d.hull[LANES * i] < floor:
-            return False
-    return stays_above(c.size, d.hull, level)
+    return _above(c.size, d.hull, level, rise)
+
+
+@inner
+def _sift(
+    p: Profile,
+    c: Cursor,
+    d: Descent,
+    k: Cuts,
+    e: Estimates,
+    queued: int,
+    reach: float,
+    level: float,
+    margin: float,
+) -> tuple[int, int]:
+    """Try the last cut on the queue's cells below `reach`. Returns its new length, and its best."""
+    wanted, kept, best = 0, 0, -1
+    for i in range(queued):
+        if e.least[e.queue[i]] < reach:
+            for corner in range(1 << c.axes):
+                wanted = want(k, wanted, e.node[e.queue[i] + e.offsets[corner]])
+    cut_wanted(p, d, k, wanted)
+    for i in range(queued):
+        cell = e.queue[i]
+        if e.least[cell] < reach:
+            if _ruled_out(p, c, d, k, e, cell, level, margin):
+                e.least[cell] = math.inf
+            elif best < 0 or e.least[cell] < e.least[best]:
+                best = cell
+        e.queue[kept] = cell
+        kept += e.least[cell] < math.inf
+    return kept, best
 
 
 @inner
@@ -137,10 +164,10 @@ def _beyond_face(p: Profile, c: Cursor, d: Descent, k: Cuts, cell: int) -> int:
             c.t[a] = 1.0 - d.best[a] if a == axis else d.best[a]
         set_factors(c)
         set_weights(c, axis, -1)
+        cut_stencil(p, c, d, k)
         slope = 0.0
         for i in range(c.size):
-            if c.weights[i] != 0.0:
-                slope += c.weights[i] * cut_at(p, d, k, c.nodes[i])[0]
+            slope += c.weights[i] * d.hull[LANES * i]
         if step * slope < -GAP:
             return cell + (index - start) * c.strides[axis]
         c.cell[axis] = start
@@ -195,17 +222,7 @@ def _search(
         if reach > queued_to:
             queued_to = reach + 0.2 * margin
             queued = fill_queue(e, queued_to)
-        cell, kept = -1, 0
-        for i in range(queued):
-            other = e.queue[i]
-            if e.least[other] < reach:
-                if _ruled_out(p, c, d, k, e, other, best - GAP, margin):
-                    e.least[other] = math.inf
-                elif cell < 0 or e.least[other] < e.least[cell]:
-                    cell = other
-            e.queue[kept] = other
-            kept += e.least[other] < math.inf
-        queued = kept
+        queued, cell = _sift(p, c, d, k, e, queued, reach, best - GAP, margin)
     return best
 
 

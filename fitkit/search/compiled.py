@@ -11,6 +11,7 @@ from fitkit.inputs.parameter import Parameter
 from fitkit.kernels import cuts, descent, interpolation, state
 from fitkit.kernels.estimates import Sags
 from fitkit.kernels.search import SURE, Memory, fit_counts
+from fitkit.kernels.simd import aligned
 from fitkit.search.fitter import Batch, Fits, Fitter
 from fitkit.search.guide import Guide
 from fitkit.search.layout import corners_of, triangles_of
@@ -106,19 +107,21 @@ class TableFitter:
         model, grid, corners = self.table.model, self.table.grid, len(self._corners.barred)
         integers, reals = interpolation.workspace(grid.arrays)
         axes = len(grid.axes)
-        return Memory(
+        parts = (
             state.workspace(model.kernel),
             integers,
             reals,
             descent.workspace(model.width, model.panels.size, axes, len(integers) - axes),
             *cuts.workspace(grid.size, model.panels.size, self._triangles),
-            sags.typical.copy(),
+            sags.typical,
             np.zeros(corners, np.float32),
             np.zeros(corners + 1, np.int64),
         )
+        return Memory(*map(aligned, parts))
 
     def _run(self, memory: Memory, *arguments: Any) -> None:
-        fit_counts(*self._tables, memory, self.table.model.lowest, *arguments)
+        arguments = memory, self.table.model.lowest, *arguments
+        fit_counts(*self._tables, *arguments)
 
 
 class RowFitter:

@@ -8,7 +8,7 @@ from fitkit.arrays import Floats, Ints, batches
 from fitkit.inputs.grid import Grid
 from fitkit.kernels.cuts import Triangles
 from fitkit.kernels.estimates import Corners
-from fitkit.kernels.simd import LANES, SINGLE_LANES
+from fitkit.kernels.simd import LANES, SINGLE_LANES, aligned
 from fitkit.search.table import Table
 
 SINGLES_ROUNDING = 5e-7  # added to the variances, so that rounding does not raise a cut
@@ -35,21 +35,21 @@ def corners_of(grid: Grid) -> Corners:
 
 def edges_of(grid: Grid) -> Edges:
     nodes, room = grid.corners, len(corners_of(grid).barred)
-    middles, ends, axis = [], [], []
+    middles, ends, axis = [], [], np.zeros(0, np.int64)
     # With spare room, since the kernel reads a whole cell ahead.
     slots = np.full((len(grid.axes) + 1, room), -1)
     for a in range(len(grid.axes)):
         across = grid.across(a, 0.5)
         own = tuple(map(slice, across.shape[:-1]))
         numbers = len(axis) + np.arange(across[..., 0].size).reshape(across.shape[:-1])
-        seams = [(0, n - m) for n, m in zip(nodes.shape, numbers.shape, strict=True)]
+        seams = [(0, more) for more in np.subtract(nodes.shape, numbers.shape)]
         numbers = np.pad(numbers, seams, mode="wrap")
         np.moveaxis(numbers, a, 0)[-1] = -1
         slots[a, : nodes.size] = numbers.ravel()
         middles.append(across.reshape(-1, len(grid.axes)))
         ends.append([nodes[own].ravel(), np.roll(nodes, -1, a)[own].ravel()])
-        axis += [a] * len(middles[-1])
-    return Edges(np.concatenate(middles), np.hstack(ends), np.array(axis), slots.ravel())
+        axis = np.append(axis, np.full(len(middles[-1]), a))
+    return Edges(np.concatenate(middles), np.hstack(ends), axis, slots.ravel())
 
 
 def triangles_of(table: Table) -> Triangles:
@@ -63,7 +63,7 @@ def triangles_of(table: Table) -> Triangles:
     i, j, places = model.panels.triangle()
     factors = np.where(i == j, 1 + SINGLES_ROUNDING, 2) / (units[i] * units[j])
     padding = -len(places) % (2 * SINGLE_LANES)
-    values = np.zeros((len(matrices), len(places) + padding), np.float32)
+    values = aligned(np.broadcast_to(np.float32(0), (len(matrices), len(places) + padding)))
     for rows in batches(len(matrices), len(places)):
         values[rows, : len(places)] = matrices[rows].take(places, axis=1) * factors
     return Triangles(values, np.pad(np.column_stack([i, j]).ravel(), (0, 2 * padding)), units)
