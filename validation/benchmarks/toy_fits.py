@@ -15,13 +15,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyhf_fits
 import workloads
 from iminuit import Minuit
 from threadpoolctl import threadpool_limits
 
 from fitkit import CostFunction, FCScanner, ToyFactory, Toys
 
-TOYS = {"small": (40_000, 2000), "sterile": (8000, 400), "large": (3000, 25)}  # ours, baseline's
+# For fitkit, for the baseline, and for the slow peers.
+TOYS = {"small": (60_000, 2000, 200), "sterile": (12_000, 500, 100), "large": (4000, 25, 12)}
 
 
 def build(root, folder):
@@ -68,7 +70,8 @@ def first(toys, count):
 
 def compare(name, program, options):
     workload = workloads.build(name, options.seed)
-    toys, few = workloads.throw(workload, TOYS[name][0], options.seed), TOYS[name][1]
+    many, few, fewest = TOYS[name]
+    toys = workloads.throw(workload, many, options.seed)
     cost, building = timed(workloads.cost_of, workload)
     scanner = FCScanner(cost, ToyFactory(cost, seed=0))
     building += timed(scanner.test_statistic, first(toys, 1))[1]
@@ -79,10 +82,11 @@ def compare(name, program, options):
     seconds, answers = {label: [] for label in fitters}, {}
     peers = {
         "C++ Minuit2, joint, 1 start": (partial(minuit2, program, "joint", 1, workload), few),
-        "C++ Minuit2, nested": (partial(minuit2, program, "nested", 1, workload), few // 3),
-        "iminuit, joint, 1 start": (partial(timed, plain_iminuit, cost), max(few // 20, 5)),
+        "C++ Minuit2, nested": (partial(minuit2, program, "nested", 1, workload), fewest),
+        "iminuit, joint, 1 start": (partial(timed, plain_iminuit, cost), fewest),
+        "pyhf, 1 start": (partial(timed, pyhf_fits.fit_toys, pyhf_fits.model_of(workload)), fewest),
     }
-    for label, (fit, count) in 3 * list(fitters.items()) + list(peers.items()) * options.peers:
+    for label, (fit, count) in 5 * list(fitters.items()) + list(peers.items()) * options.peers:
         answers[label], spent = fit(first(toys, count))
         seconds.setdefault(label, []).append(spent / count)
     print(f"{name}: {building:.1f} s of set-up")
