@@ -54,11 +54,11 @@ class Panels:
 
     def envelope(self, matrix: Floats) -> Floats:
         """λ and the panels of a thin R with `matrix` ≤ RᵀR + λ, if that saves work, or none."""
-        if self.entries < 8 * LANES * self.size or not matrix.any():
+        if self.entries < 12 * self.size or not matrix.any():
             return np.zeros(0)
         eigenvalues, vectors = np.linalg.eigh(matrix)
         rank = max(-(-int(np.sum(eigenvalues > ENVELOPE_SLACK)) // LANES), 1) * LANES
-        if 4 * (rank + 2) * self.size > self.entries:
+        if 2 * (rank + 2) * self.size > self.entries:
             return np.zeros(0)
         factor = np.zeros((self.size, rank))
         factor[: self.bins] = vectors[:, -rank:] * np.sqrt(np.maximum(eigenvalues[-rank:], 0))
