@@ -216,7 +216,8 @@ class ScanResult:
         @cache
         def line(before: tuple[int, ...], after: tuple[int, ...]) -> Line:
             axis = len(before)
-            nodes = self.distributions[(*before, slice(None), *after)]
+            index: tuple[Any, ...] = (*before, slice(None), *after)
+            nodes = self.distributions[index]
             ends = regions.link_ends(self.parameters[axis]).tolist()
             stops = [Stop(end, nodes[i % len(nodes)]) for i, end in enumerate(ends)]
             links = (Link((*before, i, *after), axis) for i in range(len(nodes)))

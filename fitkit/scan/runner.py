@@ -132,7 +132,7 @@ class Runner:
             some = points[first : first + CHUNK]
             columns = {name: np.array([point[name] for point in some]) for name in some[0]}
             observed[first : first + CHUNK] = self.statistic.observed(columns)
-        for i in np.flatnonzero(np.isnan(observed)):
+        for i in np.flatnonzero(np.isnan(observed)).tolist():
             raise FitkitError(f"The data's statistic is NaN at {points[i]}. Check the model there.")
         return observed
 

@@ -50,11 +50,10 @@ class Belt:
             self._require_background()
         intervals = tuple(self._with_errors(interval, ranking) for interval in found)
 
-        order = np.argsort(self._fits.estimate, kind="stable")
-        cumulative = np.cumsum(self._toys.weights(0.0)[order])
-        median = order[np.searchsorted(cumulative, cumulative[-1] / 2)]
-        alike = self._fits.estimate[median] == ranking.estimate and not ranking.by_ratio
-        typical = found if alike else self._confidence_set(self._toys.cells[median])[0]
+        typical = found
+        median = self._median_toy(ranking)
+        if ranking.by_ratio or self._fits.estimate[median] != ranking.estimate:
+            typical = self._confidence_set(self._toys.cells[median])[0]
 
         bayesian, bayesian_reason = self._bayesian()
         cl = self.construction.cl
@@ -77,6 +76,18 @@ class Belt:
         if reach > self._reach:
             self._cover(reach)
         return self._scan(strengths, self._ranking(self.observed), refine=())
+
+    def _median_toy(self, ranking: Ranking) -> int:
+        """The toy whose upper limit is the median of those without a signal."""
+        scores = self._fits.estimate
+        if ranking.by_ratio:
+            # Equal estimates give unequal limits, which follow the ratio where they lie.
+            sigmas = abs(ndtri(self.construction.tail_size / 2))
+            near = float(np.interp(sigmas, self._separations, self.likelihood.grid))
+            scores = np.sign(scores - near) * ranking.values(near)
+        order = np.argsort(scores, kind="stable")
+        cumulative = np.cumsum(self._toys.weights(0.0)[order])
+        return int(order[np.searchsorted(cumulative, cumulative[-1] / 2)])
 
     def _bayesian(self) -> tuple[float | None, str | None]:
         if not self.likelihood.is_proper(self.observed):

@@ -58,7 +58,8 @@ def _through_toys(
         places = np.concatenate([n * len(own.tops) + x.cells for n, x in enumerate(own.trials)])
         counts, sums = (np.bincount(places, w, own.shares.size) for w in (None, influence))
         means = sums / np.maximum(counts, 1)
-        variance, between_cells = variance + influence @ influence, between_cells + means @ sums
+        variance += float(influence @ influence)
+        between_cells += float(means @ sums)
         shifts += (own.resampled.reshape(REPLICAS, -1) - counts) @ means
     return variance, between_cells, shifts
 

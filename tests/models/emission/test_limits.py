@@ -167,3 +167,14 @@ def test_inputs_that_contradict_each_other(area):
         Event(place(), [area(1, 2), area(1, 2)])
     with pytest.raises(FitkitError, match="both an observed TS and its distributions"):
         Event(place(), area(1, 2), ts=3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_expected_likelihood_ratio_limit_is_that_of_the_median_outcome(area, seed):
+    """The first four bins all give an estimate of 0, and each has a limit of its own."""
+    background, signal = [0.2] * 4 + [0.2], [0.01, 0.05, 0.1, 0.19, 0.65]
+    own = TSDistributions.from_densities(np.arange(6), [background, signal], higher="above")
+    near = Event(place(), area(1, 1), name="near", ts=2.5, distributions=own)
+    far = Event(place(distance=1e4), area(1, 1), name="far")
+    result = emission_limits([near, far], interval="likelihood-ratio", n_toys=20_000, seed=seed)
+    assert result.combined.expected == pytest.approx(result.combined.upper, rel=1e-3)
