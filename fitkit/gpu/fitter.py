@@ -12,9 +12,10 @@ from fitkit.errors import FitkitError
 from fitkit.gpu.compile import ALIGNMENT, gpu_lock
 from fitkit.gpu.kernels import fit_counts
 from fitkit.kernels.search import Memory
-from fitkit.search.compiled import RowFitter, TableFitter
+from fitkit.search.compiled import MISS, RowFitter, TableFitter
 from fitkit.search.fitter import Batch, Branches, Fits
 from fitkit.search.guide import Guide
+from fitkit.search.pilots import pilot_toys
 from fitkit.search.score import Score
 from fitkit.threads import Memo
 
@@ -50,10 +51,23 @@ class DeviceFitter(TableFitter):
         self._on_device = _uploaded((arrays._replace(envelope=envelope), *tables))
 
     def guide(self, *, centred: bool) -> Guide:
-        return self._guides.get(centred, lambda: _uploaded(self._host.guide(centred=centred)))
+        return self._guides.get(centred, lambda: self._tried_guide(centred))
+
+    def _tried_guide(self, centred: bool) -> Guide:
+        """The host's guide, once this GPU has fitted some toys as the CPU does."""
+        guide = _uploaded(self._host.guide(centred=centred))
+        batch, points = pilot_toys(self.table, 1, centred=centred)
+        own, host = self._fit_all(guide, batch, points, np.inf), self._host.fit(batch, points)
+        if not np.allclose(own[:2], host[:2], rtol=0, atol=MISS, equal_nan=True):
+            raise FitkitError(
+                "The GPU's fits of trial toys differ from the CPU's. Leave out `device`."
+            )
+        return guide
 
     def fit(self, batch: Batch, points: Floats, rivals: Floats | float = np.inf) -> Fits:
-        guide = self.guide(centred=batch.centres.shape[1] > 0)
+        return self._fit_all(self.guide(centred=batch.centres.shape[1] > 0), batch, points, rivals)
+
+    def _fit_all(self, guide: Guide, batch: Batch, points: Floats, rivals: Floats | float) -> Fits:
         values, best = np.empty((len(points), 2)), self.table.grid.wrap(points)
         values[:, 1] = rivals
         with gpu_lock:
