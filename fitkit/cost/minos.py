@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import numpy as np
+from iminuit import Minuit
 
 from fitkit.arrays import Floats
 from fitkit.cost.likelihood import Likelihood
@@ -15,21 +16,20 @@ SLACK = 0.01  # on the rise at the end of an interval
 
 def minos_errors(cost: Likelihood, best: Minimum, axis: int) -> tuple[float, float]:
     """The (lower, upper) offsets of one parameter: from MINOS, or else from global fits."""
-    found = _from_minos(best, axis)
-    rooms = np.array(best.minuit.limits[axis]) - best.point[axis]
-    lower, upper = (
-        _Profile(cost, best, axis).end(*side) for side in zip(found, rooms, strict=True)
-    )
+    value, period = best.point[axis], cost.parameters[axis].period
+    if period is not None:  # MIGRAD may have crossed the seam, and only the point is wrapped
+        value += period * round((best.minuit.values[axis] - value) / period)
+    sides = zip(_from_minos(best.minuit, axis, value), best.minuit.limits[axis], strict=True)
+    lower, upper = (_Profile(cost, best, axis).end(x, limit - value) for x, limit in sides)
     return float(lower), float(upper)
 
 
-def _from_minos(best: Minimum, axis: int) -> Floats:
-    """MINOS's offsets from the best fit: infinite where it met a limit, NaN where it failed."""
-    minuit = best.minuit
+def _from_minos(minuit: Minuit, axis: int, value: float) -> Floats:
+    """MINOS's offsets from `value`: infinite where it met a limit, NaN where it failed."""
     with suppress(FitkitError):  # MINOS can step beyond the limits
         if minuit.valid:
             e = minuit.minos(axis).merrors[minuit.parameters[axis]]
-            offsets = np.array([e.lower, e.upper]) + (minuit.values[axis] - best.point[axis])
+            offsets = np.array([e.lower, e.upper]) + (minuit.values[axis] - value)
             offsets = np.where([e.lower_valid, e.upper_valid], offsets, np.nan)
             return np.where([e.at_lower_limit, e.at_upper_limit], [-np.inf, np.inf], offsets)
     return np.full(2, np.nan)

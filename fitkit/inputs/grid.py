@@ -44,6 +44,8 @@ class Axis:
 
     def with_nodes(self, added: Floats, *, linear: bool = False) -> "Axis":
         """The axis with more nodes, which are kinks only if it is to be `linear`."""
+        if not len(added):
+            return self  # with all that it has worked out
         nodes = np.union1d(self.nodes, added)
         kinks = np.isin(nodes, self.nodes[self.kinks]) | linear
         return Axis(self.parameter.with_nodes(nodes), kinks, self.smooth)

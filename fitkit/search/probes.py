@@ -39,8 +39,7 @@ class Prober:
             risks = (by_cell(size / allowed, a) for size in (cells.bends[a], cells.chords[a], 1))
             lines = np.column_stack([risk.argmax(axis=1) for risk in risks])
             allowed = np.take_along_axis(by_cell(allowed, a), lines, 1)
-            each = np.arange(len(lines))
-            excess = self._on_edges(table, a, each, lines, allowed)
+            excess = self._on_edges(table, a, np.arange(len(lines)), lines, allowed)
             added.append(split(axis, excess))
         return added
 
@@ -50,15 +49,11 @@ class Prober:
         for a, axis in enumerate(grid.axes):
             # A cell stays fine until its stencil changes; the interiors' check covers the lines
             # that other axes add meanwhile.
-            keys = [
-                (a, np.append(axis.nodes[s], x).tobytes())
-                for s, x in zip(axis.pieces[0], axis.edges, strict=False)
-            ]
-            due, excess = (
-                np.flatnonzero([key not in self._passed for key in keys]),
-                np.zeros(len(keys)),
-            )
-            lines = some(grid.corners.size // len(axis.edges), max(PROBED // len(keys), 64))
+            stencils = np.column_stack([axis.nodes[axis.pieces[0]], axis.edges[:-1]])
+            keys = [(a, stencil.tobytes()) for stencil in stencils]
+            due = np.flatnonzero([key not in self._passed for key in keys])
+            excess = np.zeros(len(keys))
+            lines = some(grid.corners.size // len(axis.edges), max(PROBED // len(keys), 16))
             allowed = np.full((len(due), len(lines)), TOLERANCE / np.sqrt(len(grid.axes)))
             excess[due] = self._on_edges(table, a, due, lines[None], allowed)
             self._passed.update(key for key, own in zip(keys, excess, strict=True) if own <= 1)
@@ -116,9 +111,8 @@ class Prober:
             pairs = enumerate(zip(keys, least, strict=True))
             new = list({k: i for i, (k, x) in pairs if self._known.get(k, np.inf) > x}.values())
             if new:
-                found = self._effects(
-                    self._section.rows(points[batch][new]), rough[new], harmless[batch][new]
-                )
+                true = self._section.rows(points[batch][new])
+                found = self._effects(true, rough[new], harmless[batch][new])
                 self._known.update(zip((keys[i] for i in new), found.tolist(), strict=True))
             errors[batch] = [self._known[key] for key in keys]
         return errors

@@ -12,7 +12,7 @@ from fitkit.inputs.joint import JointModel
 from fitkit.inputs.parameter import mesh
 from fitkit.inputs.section import Section
 from fitkit.search.cells import Cells
-from fitkit.search.leeway import leeway
+from fitkit.search.leeway import Leeway
 from fitkit.search.probes import PROBED, TOLERANCE, Prober, some
 
 MAX_NODES = 500_000
@@ -80,21 +80,21 @@ def tabulate(model: JointModel, fixed: Mapping[str, float], counts: Floats | Non
 
 
 def _refined(table: Table, section: Section, prober: Prober, counts: Floats | None) -> Table:
-    strict = True  # until that fails, since the leeway costs several profiles at each node
+    # The leeway costs several profiles at each node, so it waits until a check has failed.
+    leeway: Leeway | None = None
     while True:
         axes, exact = table.grid.axes, table.model.is_exact_on(table.grid.axes)
-        spare = np.zeros([len(axis.edges) - 1 for axis in axes])
-        if counts is not None and not strict:
-            spare = leeway(table, counts)
+        spare = leeway(table) if leeway else np.zeros([len(axis.edges) - 1 for axis in axes])
         checks = _checks(table, None if exact else prober, spare, thorough=counts is None)
         added = next((nodes for nodes in checks if any(map(len, nodes))), None)
         if added is None:
             return table
-        if counts is None or not strict:
-            pairs = zip(axes, added, strict=True)
-            finer = [a.with_nodes(x, linear=exact and a.order == 2) for a, x in pairs]
-            table = _sampled(section, finer, table)
-        strict = False
+        if counts is not None and leeway is None:
+            leeway = Leeway(counts)
+            continue
+        pairs = zip(axes, added, strict=True)
+        finer = [axis.with_nodes(x, linear=exact and axis.order == 2) for axis, x in pairs]
+        table = _sampled(section, finer, table)
 
 
 def _checks(
@@ -161,7 +161,7 @@ def _to_limits(axis: Axis, low: float, high: float) -> Axis:
             count = np.ceil(np.log2(1 + abs(limit - end) / step[0])) if len(step) else 1
             shares = (2 ** np.arange(1, count) - 1) / (2**count - 1)
             added += [*(end + (limit - end) * shares), limit]
-    axis = axis.with_nodes(np.array(added)) if added else axis
+    axis = axis.with_nodes(np.array(added))
     if len(axis.edges) < 2:
         raise FitkitError(
             f"{axis.parameter.name!r} has one node and no limit, so there is no range to fit it "

@@ -13,6 +13,8 @@ from reference import (
 from scipy.optimize import approx_fprime, brentq
 
 from fitkit import CostFunction, Dataset, FCScanner, FitkitError, Model, Parameter, ToyFactory
+from fitkit.cost.minimum import local_minimum
+from fitkit.cost.minos import minos_errors
 
 FRACTIONAL = 0.01 * (0.5 + 0.5 * np.eye(6))
 DATA = [14, 13, 10, 9, 5, 4]
@@ -87,6 +89,15 @@ def test_both_conventions_of_a_period_agree():
     one, other = wave_cost().fit(), wave_cost(origin=0).fit()
     assert one.fval == pytest.approx(other.fval, abs=1e-5)
     assert one.values["phase"] % (2 * np.pi) == pytest.approx(other.values["phase"], abs=0.01)
+
+
+def test_an_interval_is_right_when_migrad_crosses_the_seam():
+    parameters = wave_parameters(nodes=(11, 60))
+    cost = CostFunction(Model.from_function(parameters, wave), wave(0.3, np.pi - 0.05))
+    polished = local_minimum(cost, np.array([0.3, 0.05 - np.pi]), np.array([True, False]))
+    fit = cost.fit(fixed={"amplitude": 0.3})
+    assert polished.point[1] == pytest.approx(np.pi - 0.05, abs=0.01)
+    assert minos_errors(cost, polished, 1) == pytest.approx(fit.minos["phase"], abs=0.01)
 
 
 def test_a_fit_on_a_limit_is_flagged_and_valid():

@@ -3,7 +3,7 @@ import pytest
 from reference import random_covariance, wave, wave_parameters
 
 from fitkit import CostFunction, Model, Parameter, ToyFactory
-from fitkit.search.leeway import leeway
+from fitkit.search.leeway import Leeway
 from fitkit.search.metric import Effects
 from fitkit.search.table import tabulate
 
@@ -26,7 +26,7 @@ def test_the_quick_bound_on_an_error_is_never_too_low(kind):
 def test_only_cells_far_above_the_minimum_may_be_rough():
     cost = CostFunction(Model.from_function(wave_parameters(), wave), wave(0.3, 1))
     table = tabulate(cost.model, {}, cost.counts)
-    spare, (amplitudes, phases) = leeway(table, cost.counts), (a.edges for a in table.grid.axes)
+    spare, (amplitudes, phases) = Leeway(cost.counts)(table), (a.edges for a in table.grid.axes)
     assert spare[amplitudes.searchsorted(0.3) - 1, phases.searchsorted(1) - 1] == 0
     assert (spare[[0, -1]] > 0.1).all()
 
