@@ -137,7 +137,8 @@ def combine(*costs: CostFunction, shared: Iterable[str] | None = None) -> CostFu
     if common and shared is None:
         raise FitkitError(
             f"Several costs have a systematic source called {common[0]!r}. Say what that means: "
-            f"combine(a, b, shared={common}) correlates them, and shared=[] does not."
+            f"shared={common} correlates them, and shared=[] does not. Give it to combine, or "
+            "at the top of a card."
         )
     shared = {shared} if isinstance(shared, str) else set(shared or ())
     for name in sorted(shared - set(common)):

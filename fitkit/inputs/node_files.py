@@ -59,6 +59,7 @@ def read_nodes(source: Source, names: Sequence[str], **options: Any) -> dict[str
     return nodes
 
 
+@root.keeping_open()
 def read_by_node(source: Source, parameters: Sequence[Parameter], **options: Any) -> Binned:
     """Any source. Entries or rows that name their node are put in order on leading axes.
 

@@ -62,6 +62,18 @@ class Estimates(NamedTuple):
     queue: Pointer  # the cells still open
 
 
+@inlined
+def take_sags(e: Estimates, varying: Pointer, count: int) -> None:
+    """Copy in the toy's own sags, which follow its score.
+
+    One far above the typical means that the toy is far from the edge, where it would only suggest
+    a dip that is not there.
+    """
+    for j in range(count):
+        most = 4.0 * larger(load(e.typical, varying[j]), 0.0) + 10.0
+        store(e.sags, varying[j], smaller(load(e.score, e.corners + SINGLE_LANES * j), most))
+
+
 @inner
 def estimate_cells(c: Cursor, e: Estimates) -> int:
     """Minimise the score along one axis after another. Returns the most promising cell."""

@@ -35,6 +35,7 @@ from fitkit.kernels.estimates import (
     fill_queue,
     guess,
     score_at,
+    take_sags,
 )
 from fitkit.kernels.interpolation import (
     Cursor,
@@ -264,8 +265,7 @@ def fit_counts(
             score, pointer(memory.sags), pointer(sags.typical),
             pointer(memory.least), pointer(memory.queue),
         )  # fmt: skip
-        for j in range(len(sags.varying)):
-            store(e.sags, pointer(sags.varying)[j], load(score, count + SINGLE_LANES * j))
+        take_sags(e, pointer(sags.varying), len(sags.varying))
         set_toy(p, counts, centres, i)
         locate(c, point)
         value[0] = evaluate(p, c, d)

@@ -76,8 +76,9 @@ class TableFitter:
         memory = self._memory(guide.sags)
         values, best = np.empty((len(points), 2)), self.table.grid.wrap(points)
         values[:, 1] = rivals
-        # Fewer than 16 toys at a time would spend the product on fetching its columns.
-        for rows in batches(len(points), min(guide.numbers_each, 2**15)):
+        # A large table's columns are fetched for up to 64 toys at once, within 64 MB of scores.
+        each = guide.numbers_each
+        for rows in batches(len(points), min(each, max(2**13, each // 16))):
             counts, likeness, centres = batch.take(rows)
             scores = guide(likeness)
             self._run(memory, margin, guide.sags, counts, centres, scores, best[rows], values[rows])

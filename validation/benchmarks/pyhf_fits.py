@@ -4,16 +4,19 @@ HistFactory has no tables, so a custom modifier adds μ(θ) + L(θ) y to an empt
 interpolated bilinearly, as in the C++ baseline.
 """
 
+import logging
 from types import SimpleNamespace
 
 import numpy as np
 import pyhf
 
+logging.getLogger("pyhf").setLevel(logging.ERROR)  # it warns that the floor is a floor
+
 
 def parameter_sets(workload):
     bins, period = workload["expected"].shape[-1], workload["period1"]
     first, second = (workload[axis][[0, -1]] for axis in ("axis0", "axis1"))
-    ends = {"first": first, "second": second + [-period, period]}
+    ends = {"first": first, "second": np.add(second, [-period, period])}
     sets = {name: ("unconstrained", 1, tuple(own), None) for name, own in ends.items()}
     sets["y"] = "constrained_by_normal", bins, (-10.0, 10.0), (0.0,) * bins
     return {
