@@ -30,7 +30,8 @@ class FitResult:
         From HESSE: 0 if fixed or discrete, infinite if unconstrained, and meaningless at a limit.
     minos
         The (lower, upper) offsets to where −2 ln L has risen by 1, or to the limit if that comes
-        first; NaN if neither can be reached. Where MINOS fails they come from global fits.
+        first; NaN if neither can be reached. Where MINOS fails, or another minimum of the other
+        parameters reaches further, they come from global fits.
     valid
         Whether the fit converged. A fit on a limit is valid.
     method
@@ -98,6 +99,7 @@ def global_fit(
 ) -> FitResult:
     """Fit the parameters that are not fixed, with their `fitter` if there is one already."""
     best = global_minimum(cost, fixed, fitter)
+    assert best.fitter is not None
     point, held, flat, minuit = best.point, best.held, best.flat, best.minuit
     names, free = np.array([p.name for p in cost.parameters], object), ~(held | flat)
     if free.any():
@@ -128,7 +130,7 @@ def global_fit(
         errors=dict(zip(names, errors.tolist(), strict=True)),
         minos=offsets,
         valid=best.valid,
-        method=best.method,
+        method=best.fitter.method,
         fixed=tuple(fixed),
         at_limit=tuple(names[(at_end & declared).any(axis=0)]),
         at_open_end=tuple(names[(at_end & ~declared).any(axis=0)]),

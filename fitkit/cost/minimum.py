@@ -27,16 +27,16 @@ class Minimum(NamedTuple):
     held: Bools
     flat: Bools
     minuit: Minuit
-    method: str = "local"
+    fitter: Fitter | None = None  # that found it, if it is global
 
 
 def global_minimum(
     cost: Likelihood, fixed: Mapping[str, float], fitter: Fitter | None = None
 ) -> Minimum:
     """The least −2 ln L. `fitter`, of the parameters that are not fixed, spares making a table."""
-    point, method = _searched(cost, fixed, fitter)
+    point, fitter = _searched(cost, fixed, fitter)
     held = np.array([p.name in fixed or p.discrete for p in cost.parameters])
-    return local_minimum(cost, point, held)._replace(method=method)
+    return local_minimum(cost, point, held)._replace(fitter=fitter)
 
 
 def local_minimum(cost: Likelihood, point: Floats, held: Bools) -> Minimum:
@@ -55,8 +55,8 @@ def local_minimum(cost: Likelihood, point: Floats, held: Bools) -> Minimum:
 
 def _searched(
     cost: Likelihood, fixed: Mapping[str, float], fitter: Fitter | None
-) -> tuple[Floats, str]:
-    """A point in the global minimum's basin, and the method that found it."""
+) -> tuple[Floats, Fitter]:
+    """A point in the global minimum's basin, and the fitter that found it."""
     if fitter is None:
         quick = make_fitter(cost.model, fixed, "auto", cost.counts)
         fits = quick.fit_data(cost.counts)
@@ -64,9 +64,9 @@ def _searched(
         point = cost.point(dict(fixed) | place)
         value = cost(*point)
         if abs(value - fits.minimum[0]) < AGREEMENT * np.sqrt(FLUCTUATION**2 + abs(value)):
-            return point, quick.method
+            return point, quick
         fitter = make_fitter(cost.model, fixed, "auto")  # a rough cell misled the search
-    return cost.point(dict(fixed) | best_fit(fitter, cost.counts)[1]), fitter.method
+    return cost.point(dict(fixed) | best_fit(fitter, cost.counts)[1]), fitter
 
 
 def _is_flat(cost: Likelihood, point: Floats, axis: int) -> bool:

@@ -6,11 +6,13 @@ import numpy as np
 from iminuit import Minuit
 
 from fitkit.arrays import Floats
+from fitkit.cost.fitters import best_fit
 from fitkit.cost.likelihood import Likelihood
 from fitkit.cost.minimum import Minimum, global_minimum, local_minimum
 from fitkit.errors import FitkitError
 
 GROWTH = 1.1 * 2.0 ** np.arange(20)  # offsets to try, in HESSE errors, before giving up
+ON_THE_WAY = (0.25, 0.5, 0.75, 1.0)  # to a limit, where a twin of the minimum may lie
 SLACK = 0.01  # on the rise at the end of an interval
 
 
@@ -48,11 +50,12 @@ class _Profile:
         # MINOS can leap to a limit over a rise, and stall on a kink. And it holds a parameter that
         # has no effect at the best fit, such as a phase at zero amplitude, though that has one
         # once the amplitude moves.
-        if abs(offset) >= abs(room) and np.isfinite(room) and self._is_surely_inside(room):
+        at_limit = np.isfinite(room) and abs(offset) >= abs(room)
+        if at_limit and all(self._is_surely_inside(share * room) for share in ON_THE_WAY):
             return room
         doubtful = self._cost.model.has_kinks or self._best.flat.any()
         found = min(room, 0) < offset < max(room, 0)
-        if found and (not doubtful or abs(self._rise(offset) - 1) < SLACK):
+        if found and (abs(self._rise(offset) - 1) < SLACK if doubtful else self._is_alone(offset)):
             return offset
         try:
             return self._crossing(room)
@@ -61,12 +64,19 @@ class _Profile:
                 raise
             return np.nan  # the model need not work far beyond its nodes
 
+    def _is_alone(self, offset: float) -> bool:
+        """Whether the best fit's table shows no lower minimum here than the one MINOS followed."""
+        cost, whole, fixed = self._cost, self._best.fitter, self._fixed(offset)
+        if whole is None or whole.method != "compiled" or self._held.all():
+            return True
+        others = whole.fixing({p.name: fixed[p.name] for p in whole.parameters if p.name in fixed})
+        rival = cost(**fixed | best_fit(others, cost.counts)[1])
+        return rival - self._best.fval > 1 - 2 * SLACK  # MINOS itself may be out by one SLACK
+
     def _rise(self, offset: float) -> float:
         """By a global fit of the other parameters."""
         if offset not in self._rises:
-            point, parameters = self._moved(offset), self._cost.parameters
-            fixed = {parameters[a].name: point[a] for a in np.flatnonzero(self._held)}
-            found = global_minimum(self._cost, fixed)
+            found = global_minimum(self._cost, self._fixed(offset))
             self._latest, self._rises[offset] = found.point, max(found.fval - self._best.fval, 0)
         return self._rises[offset]
 
@@ -94,6 +104,10 @@ class _Profile:
         found = local_minimum(self._cost, point, self._held)
         self._latest = found.point
         return found.fval < level
+
+    def _fixed(self, offset: float) -> dict[str, float]:
+        point, parameters = self._moved(offset), self._cost.parameters
+        return {parameters[a].name: point[a] for a in np.flatnonzero(self._held)}
 
     def _moved(self, offset: float) -> Floats:
         point, a = self._latest.copy(), self._axis

@@ -12,7 +12,16 @@ from reference import (
 )
 from scipy.optimize import approx_fprime, brentq
 
-from fitkit import CostFunction, Dataset, FCScanner, FitkitError, Model, Parameter, ToyFactory
+from fitkit import (
+    CostFunction,
+    Dataset,
+    FCScanner,
+    FitkitError,
+    GaussianCost,
+    Model,
+    Parameter,
+    ToyFactory,
+)
 from fitkit.cost.minimum import local_minimum
 from fitkit.cost.minos import minos_errors
 
@@ -239,6 +248,32 @@ def test_intervals_on_a_coarse_linear_grid_end_where_the_profile_has_risen_by_on
                 abs(offset) == pytest.approx(0.5) if parameter.period else not 1e-6 < end < 1 - 1e-6
             )
             assert rise < 1.01 if cut_short else rise == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("scanned_before", [False, True])
+def test_an_interval_takes_in_a_second_minimum_of_another_parameter(scanned_before):
+    def predict(size, angle, unused):
+        return np.array([size - 0.6 * np.sin(angle), 4 * np.cos(angle), 0.2 * np.sin(angle)])
+
+    parameters = [
+        Parameter("size", np.linspace(-4, 4, 9), limits=(-4, 4)),
+        Parameter("angle", np.arange(12) * np.pi / 6, period=2 * np.pi),
+        Parameter("unused", [0, 1], discrete=True),
+    ]
+    cost = GaussianCost(Model.from_function(parameters, predict), [0, 0, 0.2], covariance=np.eye(3))
+    if scanned_before:
+        cost.fitter({})
+    fit = cost.fit()
+    # With the angle at ±π/2, χ² is (size − 0.6)² or (size + 0.6)² + 0.16.
+    ends = fit.values["size"] + np.array(fit.minos["size"])
+    assert ends == pytest.approx([-0.6 - np.sqrt(0.84), 1.6], abs=0.005)
+
+
+def test_an_interval_stops_at_a_ridge_before_a_twin_minimum():
+    phase = Parameter("phase", np.arange(12) * np.pi / 6, period=2 * np.pi)
+    model = Model.from_function([phase], lambda phase: [np.cos(2 * phase)])
+    fit = GaussianCost(model, [1], covariance=[[0.5**2]]).fit()
+    assert fit.minos["phase"] == pytest.approx((-np.pi / 6, np.pi / 6), abs=0.02)
 
 
 @pytest.mark.parametrize("seed", range(8))
