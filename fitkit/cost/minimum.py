@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -78,15 +79,12 @@ def _is_flat(cost: Likelihood, point: Floats, axis: int) -> bool:
 
 
 def _minuit(cost: Likelihood, start: Floats, held: np.ndarray) -> Minuit:
-    def hessian(*values: float) -> Floats:
-        return _smoothed_hessian(cost, np.array(values))
-
     if cost.model.has_kinks:
+        # Unlike closures, these let a result be pickled, as a process pool does to return it.
+        hessian, diagonal = partial(_smoothed_hessian, cost), partial(_smoothed_diagonal, cost)
         # MIGRAD calls g2 where it meets a negative curvature, though iminuit warns that it won't.
         with warnings.catch_warnings(action="ignore", category=IMinuitWarning):
-            minuit = Minuit(
-                cost, *start, hessian=hessian, g2=lambda *x: hessian(*x).diagonal().copy()
-            )
+            minuit = Minuit(cost, *start, hessian=hessian, g2=diagonal)
     else:
         minuit = Minuit(cost, *start)
     minuit.errors = 0.5 * cost.cell_widths(start)
@@ -98,11 +96,16 @@ def _minuit(cost: Likelihood, start: Floats, held: np.ndarray) -> Minuit:
     return minuit
 
 
-def _smoothed_hessian(cost: Likelihood, point: Floats) -> Floats:
+def _smoothed_diagonal(cost: Likelihood, *values: float) -> Floats:
+    return _smoothed_hessian(cost, *values).diagonal().copy()
+
+
+def _smoothed_hessian(cost: Likelihood, *values: float) -> Floats:
     """Second derivatives over a cell or one sigma, whichever is less.
 
     A linear table has its curvature in the kinks, so HESSE's small steps see none, or too much.
     """
+    point = np.array(values)
     steps = cost.cell_widths(point)
     for _ in range(3):
         # Over several steps, since the slope may fall back at one kink.

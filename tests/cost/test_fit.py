@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from iminuit import Minuit
@@ -172,6 +174,14 @@ def test_fits_on_a_grid_do_not_suffer_from_its_nodes(interpolation):
         for name, error in exact.errors.items():
             assert fit.errors[name] == pytest.approx(error, rel=0.2)
             assert fit.minos[name] == pytest.approx(exact.minos[name], abs=0.25 * error)
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+def test_a_fit_can_be_pickled(interpolation):
+    fit = random_grid_cost(np.random.default_rng(1), 2, "fractional", interpolation).fit()
+    copy = pickle.loads(pickle.dumps(fit))
+    assert (copy.values, copy.minos) == (fit.values, fit.minos)
+    assert list(copy.minuit.hesse().errors) == pytest.approx(list(fit.minuit.hesse().errors))
 
 
 def ripples(seed):
