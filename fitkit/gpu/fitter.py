@@ -83,11 +83,11 @@ class DeviceFitter(TableFitter):
     def _fill(self, guide: Guide, batch: Batch, best: Floats, values: Floats) -> None:
         """As many toys at a time as a share of the memory holds."""
         model, processors = self.table.model, cupy.cuda.Device().attributes["MultiProcessorCount"]
-        parts = self._memory(self._host.guide(centred=batch.centres.shape[1] > 0).sags)
+        parts = self._memory(self._host.guide(centred=batch.centres.shape[1] > 0).scoring)
         most = self._total // 4 // sum(part.nbytes for part in parts)
         threads = max(min(THREADS * processors, most, len(best)), 1)
         memory = Memory(*(cupy.tile(cupy.asarray(_padded(part)), (threads, 1)) for part in parts))
-        width, limits = guide.width, (float(model.lowest), guide.margin, guide.sags)
+        width, limits = guide.width, (float(model.lowest), guide.margin, guide.scoring)
         span = max(self._total // 8 // (4 * width + 8 * sum(part.shape[1] for part in batch)), 1)
         for rows in (slice(start, start + span) for start in range(0, len(best), span)):
             counts, likeness, centres = batch.take(rows)

@@ -23,7 +23,7 @@ def fit_counts(
     memory: Any,
     lowest: float,
     margin: float,
-    sags: Any,
+    scoring: Any,
     counts: Any,
     centres: Any,
     scores: Any,
@@ -37,12 +37,13 @@ def fit_counts(
     cursor = memory.cursor[k][len(grid.edges) & 1 :]  # aligns the vectors after one number an axis
     own = Memory(
         memory.profile[k], memory.stencil[k], cursor, memory.descent[k], memory.stamps[k],
-        memory.cuts[k], memory.products[k], memory.sags[k], memory.least[k], memory.queue[k],
+        memory.cuts[k], memory.products[k], memory.score[k], memory.sags[k], memory.least[k],
+        memory.queue[k],
     )  # fmt: skip
     for i in range(k, len(counts), threads):
         toy = slice(i, i + 1)
         _fit_counts(
-            arrays, grid, table, triangles, corners, own, lowest, margin, sags,
+            arrays, grid, table, triangles, corners, own, lowest, margin, scoring,
             counts[toy], centres[toy], scores[toy], points[toy], values[toy],
         )  # fmt: skip
 

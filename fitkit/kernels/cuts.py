@@ -22,9 +22,12 @@ from fitkit.kernels.simd import (
     LANES,
     SINGLE_LANES,
     Pointer,
+    first_lane,
+    larger,
     load,
     pointer,
     shifted,
+    smaller,
     store,
     total,
     vector,
@@ -132,10 +135,10 @@ def _pulled_share(p: Profile, c: Cursor, d: Descent) -> float:
 @inlined
 def want(k: Cuts, wanted: int, node: int) -> int:
     """Add a node to the `wanted` ones unless its vector is known. Returns their new number."""
-    k.wanted[wanted] = node
-    wanted += k.stamp[node] != k.serial[0]
-    k.stamp[node] = k.serial[0]
-    return wanted
+    if k.stamp[node] == k.serial[0]:
+        return wanted
+    k.stamp[node], k.wanted[wanted] = k.serial[0], node
+    return wanted + 1
 
 
 @inner
@@ -168,9 +171,22 @@ def cut_stencil(p: Profile, c: Cursor, d: Descent, k: Cuts) -> None:
         store(d.hull, LANES * i, load(k.vectors, LANES * c.nodes[i]))
 
 
+@inlined
+def stays_above(count: int, vectors: Pointer, level: float, most_rise: float) -> bool:
+    """Whether the cut, with a rise of at most so much, is above `level` between some vectors."""
+    low = high = load(vectors, 0)
+    for k in range(1, count):
+        low, high = smaller(low, load(vectors, LANES * k)), larger(high, load(vectors, LANES * k))
+    nearest = larger(larger(low, 0.0 - high), 0.0) * vector(0.0, 1.0, 1.0, 1.0)
+    lowest = first_lane(low)
+    if lowest + min(total(nearest * nearest), most_rise) >= level:
+        return True
+    return lowest + most_rise >= level and _hull_above(count, vectors, level)
+
+
 @inner
-def stays_above(count: int, vectors: Pointer, level: float) -> bool:
-    """Whether the cut plus |b|² is surely above `level` between some vectors, by Frank-Wolfe."""
+def _hull_above(count: int, vectors: Pointer, level: float) -> bool:
+    """Whether the cut plus |b|² is surely above `level` all over a hull, by Frank-Wolfe."""
     cut, rise, lowest = vector(1.0, 0.0, 0.0, 0.0), vector(0.0, 1.0, 1.0, 1.0), 0
     x = 0.5 * (load(vectors, 0) + load(vectors, LANES * (count - 1)))
     for _ in range(6):

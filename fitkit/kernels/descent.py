@@ -10,7 +10,6 @@ from fitkit.kernels.compile import inner, merged
 from fitkit.kernels.interpolation import (
     Cursor,
     blend,
-    lowest_first_lane,
     set_weights,
     to_control_points,
 )
@@ -168,7 +167,10 @@ def _doubtful_corner(c: Cursor, d: Descent, needed: float, tried: int) -> int:
     for k in range(c.size):
         store(d.hull, LANES * k, d.tangent[k])
     to_control_points(c, d.hull)
-    if lowest_first_lane(c.size, d.hull) > level:
+    lowest = math.inf
+    for k in range(c.size):
+        lowest = min(lowest, d.hull[LANES * k])
+    if lowest > level:
         return -1
     for corner in range(1 << c.axes):
         index, step = 0, 1

@@ -21,12 +21,14 @@ from fitkit.kernels.simd import (
     larger,
     least,
     load,
+    pointer,
     shifted,
     smaller,
     store,
 )
 
 Singles = NDArray[np.float32]
+BLOCK = 4 * SINGLE_LANES  # scores that are summed side by side
 
 # A sag is trusted to be within these factors of the profile's, give or take a share of the margin.
 LEAST_SAG, MOST_SAG, SAG_SLACK = 0.7, 1.2, 0.15
@@ -40,11 +42,15 @@ class Corners(NamedTuple):
     offsets: Ints  # of a cell's corners from its first
 
 
-class Sags(NamedTuple):
-    """Most sags are much the same for all the toys that come near them."""
+class Scoring(NamedTuple):
+    """How a toy's row becomes its score at the corners, followed by its own sags.
 
-    typical: Singles  # for the data that each edge predicts
-    varying: Ints  # where the vectors start that each toy has its own of
+    Most sags are much the same for all the toys that come near them.
+    """
+
+    columns: Singles  # (blocks, features, BLOCK), or none if the row is the score already
+    typical: Singles  # the sags for the data that each edge predicts
+    varying: Ints  # where the vectors of sags start that each toy has its own of
 
 
 class Estimates(NamedTuple):
@@ -63,15 +69,32 @@ class Estimates(NamedTuple):
 
 
 @inlined
-def take_sags(e: Estimates, varying: Pointer, count: int) -> None:
-    """Copy in the toy's own sags, which follow its score.
+def expand_score(scoring: Scoring, features: Pointer, out: Pointer) -> None:
+    """Multiply a few features by their columns."""
+    rank = scoring.columns.shape[1]
+    for i in range(len(scoring.columns)):
+        at, first = shifted(pointer(scoring.columns), i * rank * BLOCK), features[0]
+        a, b = load(at, 0) * first, load(at, 8) * first
+        c, d = load(at, 16) * first, load(at, 24) * first
+        for k in range(1, rank):
+            at, feature = shifted(at, BLOCK), features[k]
+            a, b = a + load(at, 0) * feature, b + load(at, 8) * feature
+            c, d = c + load(at, 16) * feature, d + load(at, 24) * feature
+        for lane, score in ((0, a), (8, b), (16, c), (24, d)):
+            store(out, i * BLOCK + lane, score)
+
+
+@inlined
+def take_sags(scoring: Scoring, e: Estimates) -> None:
+    """Copy in the toy's own sags.
 
     One far above the typical means that the toy is far from the edge, where it would only suggest
     a dip that is not there.
     """
-    for j in range(count):
-        most = 4.0 * larger(load(e.typical, varying[j]), 0.0) + 10.0
-        store(e.sags, varying[j], smaller(load(e.score, e.corners + SINGLE_LANES * j), most))
+    for j in range(len(scoring.varying)):
+        at = pointer(scoring.varying)[j]
+        most = 4.0 * larger(load(e.typical, at), 0.0) + 10.0
+        store(e.sags, at, smaller(load(e.score, e.corners + SINGLE_LANES * j), most))
 
 
 @inner

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitkit.arrays import Floats, Ints
-from fitkit.kernels.compile import entry, inlined, inner
+from fitkit.kernels.compile import entry, inner
 from fitkit.kernels.simd import LANES, Pointer, load, pointer, shifted, store
 
 MAX_ORDER = 4  # nodes in a stencil
@@ -156,14 +156,6 @@ def to_control_points(c: Cursor, vectors: Pointer) -> None:
                         w = shifted(b, MAX_ORDER * k)
                         store(vectors, i + k * step, w[0] * v0 + w[1] * v1 + w[2] * v2 + w[3] * v3)
         step *= c.order[axis]
-
-
-@inlined
-def lowest_first_lane(count: int, vectors: Pointer) -> float:
-    lowest = vectors[0]
-    for k in range(1, count):
-        lowest = min(lowest, vectors[LANES * k])
-    return lowest
 
 
 @entry

@@ -28,10 +28,11 @@ from fitkit.kernels.estimates import (
     SAG_SLACK,
     Corners,
     Estimates,
-    Sags,
+    Scoring,
     Singles,
     bend_depth,
     estimate_cells,
+    expand_score,
     fill_queue,
     guess,
     score_at,
@@ -42,7 +43,6 @@ from fitkit.kernels.interpolation import (
     GridArrays,
     find_nodes,
     locate,
-    lowest_first_lane,
     open_cursor,
     set_factors,
     set_weights,
@@ -66,6 +66,7 @@ class Memory(NamedTuple):
     stamps: Ints
     cuts: Floats
     products: Singles
+    score: Singles
     sags: Singles  # which start as the typical ones
     least: Singles
     queue: Ints
@@ -81,13 +82,6 @@ def _enter(c: Cursor, cell: int) -> None:
 
 
 @inlined
-def _above(count: int, vectors: Pointer, level: float, rise: float) -> bool:
-    """Whether the cut stays above `level` between some vectors, with at most this much `rise`."""
-    lowest = lowest_first_lane(count, vectors)
-    return lowest >= level or (lowest >= level - rise and stays_above(count, vectors, level))
-
-
-@inlined
 def _ruled_out(
     p: Profile, c: Cursor, d: Descent, k: Cuts, e: Estimates, cell: int, level: float, margin: float
 ) -> bool:
@@ -97,15 +91,15 @@ def _ruled_out(
         store(d.hull, LANES * i, load(k.vectors, LANES * e.node[cell + e.offsets[i]]))
     if c.size > corners and margin < SURE:
         bend = bend_depth(c, e, cell) + SAG_SLACK * margin
-        if _above(corners, d.hull, level + bend, rise):
+        if stays_above(corners, d.hull, level + bend, rise):
             return True
-    above = _above(corners, d.hull, level, rise)
+    above = stays_above(corners, d.hull, level, rise)
     if c.size == corners or not above:
         return above
     _enter(c, cell)
     cut_stencil(p, c, d, k)
     to_control_points(c, d.hull)
-    return _above(c.size, d.hull, level, rise)
+    return stays_above(c.size, d.hull, level, rise)
 
 
 @inner
@@ -123,19 +117,24 @@ def _sift(
     """Try the last cut on the queue's cells below `reach`. Returns its new length, and its best."""
     wanted, kept, best = 0, 0, -1
     for i in range(queued):
-        if e.least[e.queue[i]] < reach:
-            for corner in range(1 << c.axes):
-                wanted = want(k, wanted, e.node[e.queue[i] + e.offsets[corner]])
+        cell = e.queue[i]
+        if e.least[cell] < reach:
+            for corner in range(0, 1 << c.axes, 2):
+                first, second = e.offsets[corner], e.offsets[corner + 1]
+                first, second = e.node[cell + first], e.node[cell + second]
+                wanted = want(k, want(k, wanted, first), second)
     cut_wanted(p, d, k, wanted)
     for i in range(queued):
         cell = e.queue[i]
         if e.least[cell] < reach:
             if _ruled_out(p, c, d, k, e, cell, level, margin):
                 e.least[cell] = math.inf
-            elif best < 0 or e.least[cell] < e.least[best]:
+                continue
+            if best < 0 or e.least[cell] < e.least[best]:
                 best = cell
-        e.queue[kept] = cell
-        kept += e.least[cell] < math.inf
+        if e.least[cell] < math.inf:
+            e.queue[kept] = cell
+            kept += 1
     return kept, best
 
 
@@ -237,16 +236,14 @@ def fit_counts(
     memory: Memory,
     lowest: float,
     margin: float,
-    sags: Sags,
+    scoring: Scoring,
     counts: Floats,
     centres: Floats,
     scores: Singles,
     points: Floats,
     values: Floats,
 ) -> None:
-    """Fit each row of `counts`.
-
-    A row of `scores` has the corners' values, then the vectors of sags that vary.
+    """Fit each row of `counts`, guided by its row of `scores`.
 
     `values[i]` gets the profile at `points[i]` and the global minimum, and `points[i]` then the
     place of that minimum. A minimum above what `values[i, 1]` holds beforehand is not sought.
@@ -259,13 +256,16 @@ def fit_counts(
     for i in range(len(counts)):
         point, value = shifted(pointer(points), i * c.axes), shifted(pointer(values), 2 * i)
         score = shifted(pointer(scores), i * scores.shape[1])
+        if len(scoring.columns):
+            expand_score(scoring, score, pointer(memory.score))
+            score = pointer(memory.score)
         e = Estimates(
             count, count - c.strides[0] - SINGLE_LANES + 1,
             pointer(corners.barred), pointer(corners.node), pointer(corners.offsets),
-            score, pointer(memory.sags), pointer(sags.typical),
+            score, pointer(memory.sags), pointer(scoring.typical),
             pointer(memory.least), pointer(memory.queue),
         )  # fmt: skip
-        take_sags(e, pointer(sags.varying), len(sags.varying))
+        take_sags(scoring, e)
         set_toy(p, counts, centres, i)
         locate(c, point)
         value[0] = evaluate(p, c, d)

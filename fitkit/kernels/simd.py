@@ -129,6 +129,12 @@ def vector(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @intrinsic
+def first_lane(_: Any, vector: Any) -> Any:
+    """The number in lane 0."""
+    return vector.element(vector), lambda _, b, __, args: b.extract_element(args[0], _INT(0))
+
+
+@intrinsic
 def any_below(_: Any, vector: Any, level: Any) -> Any:
     """Whether a lane is at or below a number."""
 

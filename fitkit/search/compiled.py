@@ -9,13 +9,13 @@ from fitkit.arrays import Floats, batches
 from fitkit.inputs.joint import JointModel
 from fitkit.inputs.parameter import Parameter
 from fitkit.kernels import cuts, descent, interpolation, state
-from fitkit.kernels.estimates import Sags
+from fitkit.kernels.estimates import BLOCK, Scoring
 from fitkit.kernels.search import SURE, Memory, fit_counts
 from fitkit.kernels.simd import aligned
 from fitkit.search.fitter import Batch, Fits, Fitter
 from fitkit.search.guide import Guide
 from fitkit.search.layout import corners_of, triangles_of
-from fitkit.search.pilots import pilot_toys, toys_each
+from fitkit.search.pilots import MOST_EACH, pilot_toys, toys_each
 from fitkit.search.table import Table
 from fitkit.threads import Memo
 
@@ -44,17 +44,18 @@ class TableFitter:
         return self._guides.get(centred, lambda: self._tried_guide(centred))
 
     def _tried_guide(self, centred: bool) -> Guide:
-        """A guide whose margin is twice what any pilot toy needs to find its minimum."""
+        """A guide whose margin is three times what any pilot toy needs to find its minimum."""
         each = 1 if self._whole else toys_each(self.table)
         batch, points = pilot_toys(self.table, each, centred=centred)
         guide = Guide(self.table, batch.take(slice(None, None, each)))
         if self._whole:
-            guide.widening = self._whole.guide(centred=centred).widening
+            guide.widening = max(self._whole.guide(centred=centred).widening, 1.0)
             return guide
         widest = max(8 * guide.margin, SURE)
+        guide.widening = 1 - 0.5 * each / MOST_EACH  # the more pilots, the more say they have
         wanted, missed = self._fit(guide, widest, batch, points).minimum, np.arange(len(points))
         while guide.margin < widest:
-            found = self._fit(guide, guide.margin / 2, batch.take(missed), points[missed]).minimum
+            found = self._fit(guide, guide.margin / 3, batch.take(missed), points[missed]).minimum
             if not len(missed := missed[found > wanted[missed] + MISS]):
                 break
             guide.widening *= 1.3
@@ -73,7 +74,7 @@ class TableFitter:
         points: Floats,
         rivals: Floats | float = np.inf,
     ) -> Fits:
-        memory = self._memory(guide.sags)
+        memory = self._memory(guide.scoring)
         values, best = np.empty((len(points), 2)), self.table.grid.wrap(points)
         values[:, 1] = rivals
         # A large table's columns are fetched for up to 64 toys at once, within 64 MB of scores.
@@ -81,8 +82,9 @@ class TableFitter:
         for rows in batches(len(points), min(each, max(2**13, each // 16))):
             counts, likeness, centres = batch.take(rows)
             scores = guide(likeness)
-            self._run(memory, margin, guide.sags, counts, centres, scores, best[rows], values[rows])
-            del scores  # with two alive, malloc returns the pages and faults them in again
+            toys = counts, centres, scores, best[rows], values[rows]
+            self._run(memory, margin, guide.scoring, *toys)
+            del scores, toys  # with two alive, malloc returns the pages and faults them in again
         return Fits(values[:, 0], values[:, 1], best)
 
     def fit_data(self, counts: Floats) -> Fits:
@@ -92,10 +94,12 @@ class TableFitter:
         variances = np.diagonal(model.covariance(rows[len(rows) // 2])) + model.counted * means
         rough = np.log1p(((means - counts) ** 2 / variances).sum(axis=1))  # only orders the cells
         scores = np.zeros((1, len(self._corners.barred)), np.float32)
-        sags = Sags(np.zeros((1 + len(grid.axes)) * scores.size, np.float32), np.zeros(0, np.int64))
+        sags = np.zeros((1 + len(grid.axes)) * scores.size, np.float32)
+        scoring = Scoring(np.zeros((0, 1, BLOCK), np.float32), sags, np.zeros(0, np.int64))
         scores[0, : len(self._corners.node)] = rough[self._corners.node]
         values, best = np.full((1, 2), np.inf), grid.points[[rough.argmin()]]
-        self._run(self._memory(sags), np.inf, sags, *Batch.of(counts)[::2], scores, best, values)
+        data, _, centres = Batch.of(counts)
+        self._run(self._memory(scoring), np.inf, scoring, data, centres, scores, best, values)
         return Fits(values[:, 0], values[:, 1], grid.wrap(best))
 
     def fixing(self, values: Mapping[str, float]) -> Fitter:
@@ -104,7 +108,7 @@ class TableFitter:
         point = np.array([[values[parameter.name] for parameter in self.parameters]])
         return RowFitter(self.table.model, self.table.at(point))
 
-    def _memory(self, sags: Sags) -> Memory:
+    def _memory(self, scoring: Scoring) -> Memory:
         model, grid, corners = self.table.model, self.table.grid, len(self._corners.barred)
         integers, reals = interpolation.workspace(grid.arrays)
         axes = len(grid.axes)
@@ -114,7 +118,8 @@ class TableFitter:
             reals,
             descent.workspace(model.width, model.panels.size, axes, len(integers) - axes),
             *cuts.workspace(grid.size, model.panels.size, self._triangles),
-            sags.typical,
+            np.zeros(len(scoring.columns) * BLOCK, np.float32),
+            scoring.typical,
             np.zeros(corners, np.float32),
             np.zeros(corners + 1, np.int64),
         )

@@ -23,7 +23,9 @@ class Batch(NamedTuple):
         return cls(counts, counts, np.zeros((len(counts), 0)))
 
     def take(self, rows: slice | np.ndarray) -> "Batch":
-        return Batch(*(part[rows] for part in self))
+        counts = self.counts[rows]
+        likeness = counts if self.likeness is self.counts else self.likeness[rows]
+        return Batch(counts, likeness, self.centres[rows])
 
 
 class Fits(NamedTuple):

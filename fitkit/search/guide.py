@@ -6,8 +6,8 @@ import numpy as np
 
 from fitkit.arrays import Bools, Floats, batches
 from fitkit.inputs.grid import Grid
-from fitkit.kernels.estimates import MOST_SAG, SAG_SLACK, Sags, Singles
-from fitkit.kernels.simd import SINGLE_LANES
+from fitkit.kernels.estimates import BLOCK, MOST_SAG, SAG_SLACK, Scoring, Singles
+from fitkit.kernels.simd import SINGLE_LANES, aligned
 from fitkit.search.fitter import Batch
 from fitkit.search.layout import Edges, corners_of, edges_of
 from fitkit.search.score import Score
@@ -40,7 +40,7 @@ class Guide:
 
         features = score.features(pilots.likeness, coefficients.shape[1]).T
         errors = _errors(table, points, coefficients, pilots, features)
-        margins = 0.05 + 2 * np.quantile(errors, 0.95, axis=0)
+        margins = 0.03 + 2 * np.quantile(errors, 0.95, axis=0)
         # Features are dropped from the end while that changes little, even for the worst toy.
         harmful = (errors - errors[:, -1:]).max(axis=0) > 0.4 * margins[-1]
         harmful |= margins > 1.1 * margins[-1]
@@ -53,13 +53,20 @@ class Guide:
         deep = _least_unsteady(at_nodes, sags, typical, edges, features, SAG_SLACK * self.margin)
         scored = np.append(~gentle | (np.abs(typical) >= deep), False)[edges.slots]
         varying = SINGLE_LANES * np.flatnonzero(scored.reshape(-1, SINGLE_LANES).any(axis=1))
-        self.sags = Sags(np.append(typical, 0)[edges.slots].astype(np.float32), varying)
         slots = edges.slots[np.add.outer(varying, np.arange(SINGLE_LANES)).ravel()]
         nodes = corners_of(grid).node
         columns = np.concatenate([at_nodes[nodes], sags[slots] * (slots >= 0)[:, None]])
         columns, self._corners = columns[:, : self._rank], len(nodes)
         rounding = np.abs(columns).sum(axis=1).max() * np.finfo(np.float32).eps
         self._columns = columns.T.astype(np.float32 if rounding < 0.03 else float, order="C")
+        # A small product is quicker in the kernel, where its result never leaves the cache.
+        small = self._columns.dtype == np.float32 and self._rank <= 16 and columns.size < 2**16
+        blocks = np.pad(columns, [(0, -len(columns) % BLOCK), (0, 0)]) if small else columns[:0]
+        self.scoring = Scoring(
+            aligned(blocks.reshape(-1, BLOCK, self._rank).swapaxes(1, 2).astype(np.float32)),
+            aligned(np.append(typical, 0)[edges.slots].astype(np.float32)),
+            varying,
+        )
 
     @property
     def margin(self) -> float:
@@ -68,8 +75,8 @@ class Guide:
 
     @property
     def width(self) -> int:
-        """The length of a toy's scores."""
-        return self._columns.shape[1]
+        """The length of a toy's row."""
+        return self._rank if len(self.scoring.columns) else self._columns.shape[1]
 
     @property
     def numbers_each(self) -> int:
@@ -78,6 +85,8 @@ class Guide:
 
     def __call__(self, counts: Floats) -> Singles:
         features = self._score.features(counts, self._rank).astype(self._columns.dtype)
+        if len(self.scoring.columns):
+            return features.T.copy()
         scores = features.T @ self._columns
         if scores.dtype != np.float32:
             at_corners = scores[:, : self._corners]
