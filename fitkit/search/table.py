@@ -61,7 +61,7 @@ def tabulate(model: JointModel, fixed: Mapping[str, float], counts: Floats | Non
     axes = section.axes
     exact = model.is_exact_on(axes)
     if not any(experiment.model.on_nodes for experiment in model.experiments):
-        axes = _thinned(axes)
+        axes = _sparser(axes)
     axes = [_to_limits(axis, *ends) for axis, ends in zip(axes, section.domain, strict=True)]
     if not exact:
         # A grid model's own cubic is exact wherever its cells need no splitting.
@@ -170,7 +170,7 @@ def _to_limits(axis: Axis, low: float, high: float) -> Axis:
     return axis
 
 
-def _thinned(axes: Sequence[Axis]) -> list[Axis]:
+def _sparser(axes: Sequence[Axis]) -> list[Axis]:
     """Every other node of the longest axis, until few are left: refinement adds what is needed."""
     axes = list(axes)
     while Grid(axes).size > SEED_NODES:
