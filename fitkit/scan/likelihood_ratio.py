@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -99,9 +99,20 @@ class LikelihoodRatio:
         """The point at which toys are thrown: with the profiled parameters at their fit there."""
         if not self.profiled:
             return dict(point)
+        return dict(point) | self._data_fit(self._key(point))[1]
+
+    def _key(self, point: Mapping[str, float]) -> Key:
         tested = (self.parameters[position(self.parameters, name)] for name in self._tested)
-        key = tuple(float(parameter.checked(point[parameter.name])) for parameter in tested)
-        return dict(point) | self._data_fit(key)[1]
+        return tuple(float(parameter.checked(point[parameter.name])) for parameter in tested)
+
+    def observed_alone(self, points: Sequence[Mapping[str, float]]) -> Floats:
+        """As `observed`, where no toys follow, so that the fitter need not get ready for them."""
+        self._require_closed_fit()
+        best = self.best_fit
+        places = np.array([self.cost.point(best | dict(point)) for point in points])
+        self._require_within(places[:, self._free])
+        values = np.array([self._data_fit(self._key(point))[0] for point in points])
+        return np.maximum(values - self._global.get(None, self._fit_data)[1], 0)
 
     def observed(self, points: Mapping[str, Floats]) -> Floats:
         """−2 Δ ln L of the data at each point."""

@@ -41,9 +41,10 @@ class Significance(PValue):
 
     def __repr__(self) -> str:
         sigmas = f"{self.sigmas('one-sided'):.2f}σ one-sided, {self.sigmas('two-sided'):.2f}σ"
-        return f"p = {self} ({sigmas} two-sided), from {self.n_toys} toys" + (
-            " by importance sampling" * (self.method != "toys")
-        )
+        text = f"p = {self} ({sigmas} two-sided), from {self.n_toys} toys"
+        text += " by importance sampling" * (self.method != "toys")
+        profiled = ", ".join(self.settings.get("profiled") or ())
+        return text + f", with {profiled} profiled" * bool(profiled)
 
 
 def estimate(

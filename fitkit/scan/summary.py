@@ -32,9 +32,11 @@ def scan_tables(result: ScanResult, levels: Iterable[float] | None = None) -> li
         for key, value in result.settings.items()
         if key not in ("fixed", "profiled") and _setting(value)
     ]
-    toys = list(result.distributions.flat)
-    total, failed = sum(map(len, toys)), sum(np.count_nonzero(own.failed) for own in toys)
-    title = f"Scan of {len(toys):,} nodes with {total:,} toys"
+    added = [toys for own in result.added.values() for toys in own]
+    failed = sum(np.count_nonzero(own.failed) for own in (*result.distributions.flat, *added))
+    title = f"Scan of {result.distributions.size:,} nodes"
+    title += f" and {len(added):,} points between them" * bool(added)
+    title += f" with {result.total_toys:,} toys"
     title += f", of which {failed:,} failed and count as extreme" * bool(failed)
     chosen = result.settings.get("refine") or [0.90] if levels is None else levels
     return [
