@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fitkit.cards import Card
-from fitkit.errors import FitkitError
 from fitkit.printing import as_text
 from fitkit.scan.significance import Significance
 from fitkit.studies import Bands, Coverage, Impacts
-from fitkit.studies.surface import Surface
 
 
 def text(found: Any, cl: Any) -> str:
@@ -33,33 +31,11 @@ def content(found: Any, cl: Any) -> Any:
     if isinstance(found, Coverage):
         return found
     if isinstance(found, Bands):
-        cl = cl or found.usual_level
-        own = {"cl": cl, "quantity": found.quantity, "parameters": found.parameters}
-        own |= {"observed": _surface(found.observed, cl), "asimov": _surface(found.asimov, cl)}
-        expected = {n: _surface(surface, cl) for n, surface in found.expected.items()}
-        return own | {"expected": expected, "settings": found.settings}
+        return found.to_dict(cl)
     own = {name: value for name, value in vars(found).items() if name != "toys"}
     if isinstance(found, Significance):
         own["sigmas"] = {sides: found.sigmas(sides) for sides in ("one-sided", "two-sided")}
     return own | {"point": found.toys.point, "observed": found.toys.observed}
-
-
-def _surface(surface: Surface | None, cl: float) -> dict[str, Any] | None:
-    if surface is None:
-        return None
-    own: dict[str, Any] = {"values": surface.values, "errors": surface.errors}
-    first, *others = surface.parameters
-    try:
-        own["accepted"] = surface.accepted(cl)
-    except FitkitError as error:
-        return own | {"problem": str(error)}
-    if not any(p.discrete or len(p.nodes) < 2 for p in surface.parameters) and len(others) < 2:
-        own["contours"] = surface.contours(cl) if others else []
-        own["intervals"] = [
-            {"low": part[0], "high": part[1], "errors": part.errors, "open": part.open}
-            for part in ([] if others else surface.intervals(first.name, cl))
-        ]
-    return own
 
 
 def figures(card: Card, name: str, folder: Path, overwrite: bool) -> dict[str, list[Path]]:

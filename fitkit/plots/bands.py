@@ -10,7 +10,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from fitkit.arrays import Floats
-from fitkit.plots.contours import draw_paths
+from fitkit.plots.contours import draw_paths, ticks
 from fitkit.plots.frames import frame, legend, name_slice, periodic_shifts, plane, shade
 from fitkit.plots.overlays import require
 from fitkit.plots.style import COLOURS, percent, styled_axes
@@ -45,13 +45,15 @@ def plot_bands(
     def cut(whole: Surface) -> Surface:
         toys = None if whole.toys is None else whole.toys[index]
         parts = {"values": whole.values[index], "errors": whole.errors[index], "toys": toys}
+        parts["floors"] = None if whole.floors is None else whole.floors[index]
         return replace(whole, parameters=parameters, **parts)  # type: ignore[arg-type]
 
     expected = {n: cut(own) for n, own in bands.expected.items()}
     lines: list[tuple[Surface, dict[str, Any]]] = []
     if bands.observed is not None:
         lines.append((cut(bands.observed), {"color": "black", "label": "Observed"}))
-    lines.append((expected[0], {"color": "black", "ls": "dashed", "label": "Median expected"}))
+    centre = "Asimov, Wilks' thresholds" if bands.by_wilks else "Median expected"
+    lines.append((expected[0], {"color": "black", "ls": "dashed", "label": centre}))
     if bands.asimov is not None and bands.asimov.toys is not None:
         lines.append((cut(bands.asimov), {"color": COLOURS[0], "ls": "dotted", "label": "Asimov"}))
     ax = styled_axes(ax)
@@ -69,8 +71,9 @@ def plot_bands(
         ax.set(ylabel=quantity, yscale="log", ylim=(size / 10, 1.1))
         legend(ax)
     else:
-        for own, style in lines:
-            draw_paths(ax, own.contours(cl), parameters, **style)
+        for i, (own, style) in enumerate(lines):
+            paths = own.contours(cl)
+            draw_paths(ax, paths, parameters, **style, **({} if i else ticks(paths, parameters)))
         for n, colour in FILLS.items():
             outer, inner = _outlines(expected[n], cl), _outlines(expected[-n], cl)
             rings = [*outer, *(ring[::-1] for ring in inner)]
@@ -92,7 +95,8 @@ def _outlines(surface: Surface, cl: float) -> list[Floats]:
         margin = 1e-6 * np.diff(ends).min(initial=np.abs(ends).max() or 1)
         nodes = [ends[0] - margin, *ends, ends[-1] + margin]
         parameters.append(type(parameter)(parameter.name, nodes))
-    values, errors = (
-        np.pad(np.pad(own, seams, mode="wrap"), 1) for own in (surface.values, surface.errors)
+    values, errors, floors = (
+        np.pad(np.pad(np.asarray(own), seams, mode="wrap"), 1)
+        for own in (surface.values, surface.errors, surface.floors)
     )
-    return Surface(tuple(parameters), values, errors).contours(cl)
+    return Surface(tuple(parameters), values, errors, floors=floors).contours(cl)

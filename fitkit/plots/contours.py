@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patheffects import Normal
 
 from fitkit.arrays import Floats, finite_array
 from fitkit.errors import FitkitError
 from fitkit.files.graphs import Graph, read_graph
 from fitkit.files.paths import PathLike
 from fitkit.inputs.parameter import Parameter
-from fitkit.plots.frames import frame, legend, name_slice, periodic_shifts, plane
+from fitkit.plots.frames import SideTicks, frame, legend, name_slice, periodic_shifts, plane
 from fitkit.plots.labels import typeset
 from fitkit.plots.overlays import Scans, confidence_levels, joined, overlaid
 from fitkit.plots.style import COLOURS, DASHES, percent, styled_axes
+from fitkit.scan.regions import closes
 from fitkit.scan.result import ScanResult
 from fitkit.scan.slices import holds_best_fit
 
@@ -66,10 +68,12 @@ def plot_contours(
     frame(ax, planes, log)
     for (label, scan), own, parameters, colour in zip(scans, columns, planes, cycle(COLOURS)):
         for level, dash in zip(levels, cycle(DASHES)):
-            paths = [path[:, own] for path in scan.contours(level)]
+            # Swapping the axes mirrors a path, so it is reversed to keep the region on its left.
+            paths = [path[:: 1 if own == [0, 1] else -1, own] for path in scan.contours(level)]
             note = "" if paths else f" ({'all' if scan.accepted(level).any() else 'none'} accepted)"
             text = joined(label, percent(level) + note)
-            draw_paths(ax, paths, parameters, color=colour, linestyle=dash, label=text)
+            side = ticks(paths, parameters) if level == levels[0] else {}
+            draw_paths(ax, paths, parameters, color=colour, linestyle=dash, label=text, **side)
         if best_fit and scan.best_fit is not None and holds_best_fit(scan):
             point = np.array([[scan.best_fit[name] for name in names]])
             draw_paths(ax, [point], parameters, color=colour, marker="*", markersize=10)
@@ -114,6 +118,17 @@ def draw_paths(
     shifts = periodic_shifts(parameters)
     pieces = [piece for shift in shifts for path in paths for piece in (path + shift, gap)]
     ax.plot(*np.concatenate([gap, *pieces]).T, scalex=False, scaley=False, **style)
+
+
+def ticks(paths: Sequence[Floats], parameters: Sequence[Parameter]) -> dict[str, Any]:
+    """The style that marks the excluded side of contours, if one runs from edge to edge.
+
+    A contour has its region on its left. One that is closed shows that without marks.
+    """
+    edges = np.array([[np.nan] * 2 if closes(p) else p.nodes[[0, -1]] for p in parameters])
+    if not any((path[[0, -1], :, None] == edges).any(axis=(1, 2)).all() for path in paths):
+        return {}
+    return {"path_effects": [SideTicks(), Normal()]}
 
 
 def _columns(result: ScanResult, label: str, names: list[str]) -> list[int]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patheffects import TickedStroke
 from matplotlib.ticker import AutoLocator, LogFormatter, NullLocator, ScalarFormatter
 
 from fitkit.arrays import Floats
@@ -12,6 +13,8 @@ from fitkit.errors import FitkitError
 from fitkit.inputs.parameter import Parameter, mesh, position
 from fitkit.plots.labels import typeset
 from fitkit.scan.regions import closes, link_ends
+
+SOLID = {"dash_offset": 0, "dash_list": None}
 
 
 def frame(ax: Axes, scans: Sequence[Sequence[Parameter]], log: Collection[str]) -> None:
@@ -82,8 +85,21 @@ class _PlainLog(LogFormatter):
         return super().__call__(x, pos) and f"{x:g}"
 
 
+class SideTicks(TickedStroke):
+    """Short ticks on the right of a line, which may have gaps."""
+
+    def __init__(self) -> None:
+        super().__init__(angle=-90, spacing=6, length=0.6, linewidth=0.6, dashes=SOLID)
+
+    def draw_path(self, renderer: Any, gc: Any, tpath: Any, *rest: Any, **options: Any) -> None:
+        super().draw_path(renderer, gc, tpath.cleaned(remove_nans=True), *rest, **options)
+
+
 def legend(ax: Axes, **options: Any) -> None:
     """A legend with no border, which fades any curve that runs under it."""
+    if any(isinstance(x, SideTicks) for line in ax.lines for x in line.get_path_effects()):
+        lines = options.get("title"), "Ticks mark the excluded side"
+        options |= {"title": "\n".join(filter(None, lines)), "title_fontsize": "small"}
     if "handles" in options or ax.get_legend_handles_labels()[0]:
         ax.legend(loc="best", edgecolor="none", framealpha=0.85, fontsize="small", **options)
 

@@ -1,4 +1,4 @@
-"""A scan as a HEPData submission."""
+"""A scan, a sensitivity or a CLs curve as a HEPData submission."""
 
 import json
 import tarfile
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import isfinite
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import yaml
@@ -15,42 +15,56 @@ import yaml
 from fitkit.errors import FitkitError, FitkitWarning
 from fitkit.files.paths import PathLike
 from fitkit.files.writing import atomic_write
-from fitkit.inputs.parameter import mesh
+from fitkit.inputs.parameter import Parameter, mesh
 from fitkit.scan.regions import Interval
 from fitkit.scan.result import ScanResult
-from fitkit.store.views import Region, continuous, levels, region, surfaces
+from fitkit.scan.scanner import listed_levels
+from fitkit.store.views import Region, band_region, continuous, levels, region, surfaces
+
+if TYPE_CHECKING:
+    from fitkit.studies import Bands
 
 DIGITS = 8
 MOST_VALUES = 80_000  # in a table, at under 120 bytes each: HEPData refuses a file of over 10 MB
 
 
 def export_hepdata(
-    result: ScanResult,
+    result: "ScanResult | Bands",
     path: PathLike,
     *,
     cl: float | Iterable[float] | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write a scan's surfaces and its contours or intervals as an archive to upload to HEPData.
+    """Write surfaces and their contours or intervals as an archive to upload to HEPData.
 
     Parameters
     ----------
+    result
+        A scan, or what `sensitivity` or `cls` gave.
     path
         It must end in .tar.gz.
     cl
-        The confidence levels; by default those that the scan was refined at.
+        The confidence levels; by default those that the scan was refined at, or that a study
+        prints.
     overwrite
         Whether an existing file may be replaced.
     """
     if not str(path).lower().endswith(".tar.gz"):
         raise FitkitError(f"The submission is to be {path}. End its name in .tar.gz.")
-    regions = [region(result, level) for level in levels(result, cl)]
-    for own in regions:
-        if own.problem is not None:
-            raise FitkitError(own.problem)
+    if isinstance(result, ScanResult):
+        tables = _tables(result, [region(result, level) for level in levels(result, cl)])
+    else:
+        from fitkit.studies import Bands
+
+        if not isinstance(result, Bands):
+            raise FitkitError(
+                f"The result is a {type(result).__name__}. Give a scan, or what `sensitivity` or "
+                "`cls` gave. `fitkit study --json` keeps the other studies."
+            )
+        tables = _band_tables(result, listed_levels(result.usual_level if cl is None else cl))
     # The library's own create_files would also write into the working directory.
     with atomic_write(path, overwrite=overwrite) as temporary, TemporaryDirectory() as folder:
-        for table in _tables(result, regions):
+        for table in tables:
             _write(Path(folder), *table)
         with tarfile.open(temporary, "w:gz", compresslevel=6) as archive:
             for file in sorted(Path(folder).iterdir()):
@@ -60,8 +74,9 @@ def export_hepdata(
 
 def _tables(result: ScanResult, regions: list[Region]) -> Iterator[Any]:
     """The name, description, coordinates and variables of each table."""
-    labels = [parameter.label for parameter in result.parameters]
-    nodes = mesh([parameter.nodes for parameter in result.parameters]).reshape(-1, len(labels))
+    for own in regions:
+        if own.problem is not None:
+            raise FitkitError(own.problem)
     # Where too few toys are as extreme as the data, all that is known is a bound.
     p_values = [
         f"< {toys.p_value.bound:.2g}" if toys.p_value.bound else float(toys.p_value.value)
@@ -80,20 +95,47 @@ def _tables(result: ScanResult, regions: list[Region]) -> Iterator[Any]:
                 columns.append(_variable(title, values, errors=found[f"{name}_error"]))
     settings = json.dumps(dict(result.settings), default=str)
     text = f"The test statistic, p-value and critical values from toys. Settings: {settings}"
-    yield "Surfaces", text, dict(zip(labels, nodes.T, strict=True)), columns
-    labels = [parameter.label for parameter in continuous(result)]
+    yield "Surfaces", text, _nodes(result.parameters), columns
     for own in regions:
-        level = f"{own.percent[:-1]} CL"
-        for i, (place, path) in enumerate(own.contours, 1):
-            text = f"A part of the boundary of the region, as a path. {own.title(place)}."
-            y = _variable(labels[1], path[:, 1])
-            yield f"Contour {level} {i}", text, {labels[0]: path[:, 0]}, [y]
-        if own.intervals:
-            places, parts = zip(*own.intervals, strict=True)
-            rows = {name: [place[name] for place in places] for name in places[0]}
-            rows["Interval"] = list(range(1, len(parts) + 1))
-            ends = [_ends(parts, side, labels[0]) for side in (0, 1)]
-            yield f"Intervals {level}", f"Accepted at {own.percent} CL.", rows, ends
+        yield from _region_tables(own, continuous(result))
+
+
+def _band_tables(bands: "Bands", chosen: list[float]) -> Iterator[Any]:
+    """As `_tables`, for every surface of a study."""
+    columns, by_toys = [], bands.settings["method"] == "toys"
+    named = {_plain_name(name): own for name, own in bands.surfaces.items()}
+    for name, own in named.items():
+        errors = own.errors if by_toys else None
+        columns.append(_variable(f"{bands.quantity}, {name}", own.values, errors=errors))
+    text = f"{bands.title}. Settings: {json.dumps(dict(bands.settings), default=str)}"
+    yield "Surfaces", text, _nodes(bands.parameters), columns
+    for level in chosen:
+        for name, own in named.items():
+            yield from _region_tables(*band_region(own, level), f" {name}")
+
+
+def _plain_name(name: str) -> str:
+    """A surface's name, fit to be part of a file's."""
+    return name.replace("+", "plus ").replace("-", "minus ").replace("σ", " sigma")
+
+
+def _nodes(parameters: Sequence[Parameter]) -> dict[str, Any]:
+    nodes = mesh([parameter.nodes for parameter in parameters]).reshape(-1, len(parameters))
+    return {parameter.label: own for parameter, own in zip(parameters, nodes.T, strict=True)}
+
+
+def _region_tables(own: Region, axes: Sequence[Parameter], suffix: str = "") -> Iterator[Any]:
+    level = f"{own.percent[:-1]} CL{suffix}"
+    for i, (place, path) in enumerate(own.contours, 1):
+        text = f"A part of the boundary of the region, as a path. {own.title(place)}."
+        y = _variable(axes[1].label, path[:, 1])
+        yield f"Contour {level} {i}", text, {axes[0].label: path[:, 0]}, [y]
+    if own.intervals:
+        places, parts = zip(*own.intervals, strict=True)
+        rows = {name: [place[name] for place in places] for name in places[0]}
+        rows["Interval"] = list(range(1, len(parts) + 1))
+        ends = [_ends(parts, side, axes[0].label) for side in (0, 1)]
+        yield f"Intervals {level}", f"Accepted at {own.percent} CL.", rows, ends
 
 
 def _ends(intervals: Sequence[Interval], side: int, label: str) -> Any:

@@ -51,7 +51,10 @@ def save_result(
         result instead.
     """
     if not isinstance(result, ScanResult):
-        raise FitkitError(f"The result is a {type(result).__name__}. Give a ScanResult first.")
+        raise FitkitError(
+            f"The result is a {type(result).__name__}. Give a ScanResult first. Keep a sensitivity "
+            "or CLs with export_hepdata(bands, path), or as JSON with bands.to_dict()."
+        )
     require_root_suffix(path)
     chosen = levels(result, cl)
     for level in chosen:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from fitkit.scan.regions import Interval
 from fitkit.scan.result import ScanResult
 from fitkit.scan.slices import branches
 from fitkit.store.container import Writer
+
+if TYPE_CHECKING:
+    from fitkit.studies.surface import Surface
 
 Place = dict[str, float]
 
@@ -63,6 +68,19 @@ def region(result: ScanResult, cl: float) -> Region:
     except FitkitError as error:
         return Region(cl, problem=str(error))
     return found
+
+
+def band_region(surface: "Surface", cl: float) -> tuple[Region, list[Parameter]]:
+    """A study's region, and the parameters that it is in. An unsupported level is refused."""
+    surface.accepted(cl)
+    found, axes = Region(cl), [p for p in surface.parameters if not p.discrete and len(p.nodes) > 1]
+    held = {p.name: p.nodes.tolist() for p in surface.parameters if p.discrete or len(p.nodes) < 2}
+    for at in (dict(zip(held, values, strict=True)) for values in product(*held.values())):
+        if len(axes) == 1:
+            found.intervals.extend((at, own) for own in surface.intervals(axes[0].name, cl, at=at))
+        elif len(axes) == 2:
+            found.contours.extend((at, own) for own in surface.contours(cl, at=at))
+    return found, axes
 
 
 def surfaces(result: ScanResult, own: Region) -> tuple[dict[str, Floats], str | None]:

@@ -1,16 +1,20 @@
 """An expected result with its 1σ and 2σ bands."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from fitkit.arrays import Floats
 from fitkit.errors import FitkitError
 from fitkit.inputs.parameter import Parameter
 from fitkit.printing import Part, Table, as_html, as_text
+from fitkit.scan.distribution import significance_level
+from fitkit.scan.regions import degrees_of_freedom
+from fitkit.studies.parts import roles
 from fitkit.studies.surface import Surface
 
 SIGMAS = (-2, -1, 0, 1, 2)
@@ -44,8 +48,25 @@ class Bands:
 
     @property
     def median(self) -> Surface:
-        """The median expected result."""
+        """The median expected result, or its approximation if `by_wilks`."""
         return self.expected[0]
+
+    @property
+    def by_wilks(self) -> bool:
+        """Whether Wilks' thresholds stand in for those of a Feldman-Cousins construction."""
+        return bool(self.settings["method"] == "asimov")
+
+    @property
+    def title(self) -> str:
+        """What was computed, and how."""
+        if self.by_wilks:
+            dof = degrees_of_freedom(self.parameters)
+            what = f"Approximate sensitivity from Asimov data and Wilks' thresholds ({dof} d.o.f.)"
+        else:
+            what = "CLs" if self.quantity == "CLs" else "Feldman-Cousins sensitivity"
+            what += " from toys" if self.settings["method"] == "toys" else " by asymptotic formulae"
+        truth = ", ".join(f"{name} = {x:g}" for name, x in self.settings["truth"].items())
+        return f"{what}, expected for {truth}"
 
     @property
     def usual_level(self) -> float:
@@ -56,24 +77,56 @@ class Bands:
     def surfaces(self) -> dict[str, Surface]:
         """Every surface, by its name in tables."""
         named = {"observed": self.observed, "Asimov": self.asimov}
-        named |= {f"{n:+d}σ" if n else "median": own for n, own in self.expected.items()}
+        centre = "0σ" if self.by_wilks else "median"
+        named |= {f"{n:+d}σ" if n else centre: own for n, own in self.expected.items()}
         return {name: own for name, own in named.items() if own is not None}
 
     def tables(self, cl: float | None = None) -> list[Part]:
         """The region of each surface at one level."""
         cl = self.usual_level if cl is None else cl
         rows = [[name, _region(own, cl)] for name, own in self.surfaces.items()]
-        truth = ", ".join(f"{name} = {x:g}" for name, x in self.settings["truth"].items())
-        return [
-            f"{self.quantity} ({self.settings['method']}), expected for {truth}",
-            Table(["", f"Accepted at {100 * cl:.10g}% CL"], rows),
+        table = Table(["", f"Accepted at {100 * cl:.10g}% CL"], rows)
+        return [self.title, roles(self.parameters, self.settings), table]
+
+    def to_dict(self, cl: float | None = None) -> dict[str, Any]:
+        """Every surface and its region at one level, ready for JSON, as `fitkit study` gives it."""
+        cl = self.usual_level if cl is None else cl
+        significance_level(cl)
+        parameters = [
+            {f.name: getattr(p, f.name) for f in fields(p)} | {"nodes": p.nodes.tolist()}
+            for p in self.parameters
         ]
+        return {
+            "cl": cl,
+            "quantity": self.quantity,
+            "parameters": parameters,
+            "observed": self.observed and self.observed.to_dict(cl),
+            "asimov": self.asimov and self.asimov.to_dict(cl),
+            "expected": {str(n): own.to_dict(cl) for n, own in self.expected.items()},
+            "settings": dict(self.settings),
+        }
 
     def __repr__(self) -> str:
         return as_text(self.tables())
 
     def _repr_html_(self) -> str:
         return as_html(self.tables())
+
+
+def band_surfaces(
+    parameters: tuple[Parameter, ...],
+    values: Floats,
+    errors: Floats,
+    toys: NDArray[Any] | None,
+    settings: Mapping[str, Any],
+) -> dict[int, Surface]:
+    """A surface for each of `SIGMAS`, the first axis. Their edges keep the order of the values."""
+    # An outer band has the larger errors, so its own floor could lift it over the next one.
+    floors = np.minimum.accumulate(np.maximum(values, errors / 2)[::-1])[::-1]
+    return {
+        n: Surface(parameters, values[i], errors[i], toys, settings, floors[i])
+        for i, n in enumerate(SIGMAS)
+    }
 
 
 def band_edges(values: Floats) -> tuple[Floats, Floats]:

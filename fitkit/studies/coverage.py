@@ -26,6 +26,7 @@ from fitkit.studies.parts import (
     completed,
     counted_parts,
     factory_for,
+    roles,
 )
 from fitkit.threads import ordered_map, worker_count
 from fitkit.toys.counts import Toys, as_batch
@@ -61,7 +62,8 @@ class Coverage:
             for i, point in enumerate(grid_points(self.parameters, {}))
         ]
         header = ["CL", *(p.name for p in self.parameters), "Feldman-Cousins", "Wilks"]
-        return [f"Coverage in {self.settings['n_experiments']} experiments", Table(header, rows)]
+        title = f"Coverage in {self.settings['n_experiments']} experiments"
+        return [title, roles(self.parameters, self.settings), Table(header, rows)]
 
     def __repr__(self) -> str:
         return as_text(self.tables())

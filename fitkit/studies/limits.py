@@ -1,6 +1,6 @@
 """Upper limits by CLs, with the one-sided statistic q̃ of arXiv:1007.1727."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,16 +15,18 @@ from fitkit.scan.likelihood_ratio import LikelihoodRatio, on_open_end
 from fitkit.scan.protocols import Ranks, Tail
 from fitkit.scan.runner import Point
 from fitkit.scan.scanner import FCScanner, grid_points, on_grid, require_size
-from fitkit.search.fitter import Fitter
+from fitkit.search.fitter import Batch, Fits, Fitter
 from fitkit.studies.bands import (
     LEAST_EXPERIMENTS,
     SIGMAS,
     Bands,
     band_edges,
+    band_surfaces,
     share_errors,
     tail_shares,
 )
 from fitkit.studies.parts import EXPERIMENTS, counted_parts, placed
+from fitkit.studies.regularity import require_measurable
 from fitkit.studies.surface import Surface
 from fitkit.threads import Memo, serial_blas
 from fitkit.toys.counts import Toys, as_batch
@@ -51,6 +53,7 @@ class OneSidedRatio:
         self._names = [parameter.name for parameter in self.parameters]
         self._tested = [n for n in self._names if n not in self.fixed and n not in self.profiled]
         self._fitters: Memo[Any, Fitter] = Memo(8)
+        self._lone_fits: Memo[Any, Fits] = Memo(8)
         self._observed: dict[tuple[float, ...], float] = {}
 
     def observed(self, points: Mapping[str, Floats]) -> Floats:
@@ -63,6 +66,19 @@ class OneSidedRatio:
 
     def rank(self, toys: Toys) -> Ranks:
         """q̃ of toys that share one point."""
+        return self._rank(toys, lambda fitter, batch, points: fitter.fit(batch, points))
+
+    def rank_alone(self, toy: Toys) -> Ranks:
+        """q̃ of one dataset, without the seconds that a table takes to get ready for many."""
+        return self._rank(toy, self._fit_alone)
+
+    def _fit_alone(self, fitter: Fitter, batch: Batch, points: Floats) -> Fits:
+        if fitter.method != "compiled" or batch.centres.size:  # `fit_data` takes no centres
+            return fitter.fit(batch, points)
+        counts = batch.counts[0]
+        return self._lone_fits.get((fitter, counts.tobytes()), lambda: fitter.fit_data(counts))
+
+    def _rank(self, toys: Toys, fit: Callable[[Fitter, Batch, Floats], Fits]) -> Ranks:
         with serial_blas():
             batch, points = as_batch(self.cost, toys)
             point = dict(zip(self._names, points[0].tolist(), strict=True))
@@ -71,7 +87,7 @@ class OneSidedRatio:
                 for free in (None, self.strength)
             ]
             held, free = (
-                own.fit(batch, points[:, [self._names.index(p.name) for p in own.parameters]])
+                fit(own, batch, points[:, [self._names.index(p.name) for p in own.parameters]])
                 for own in fitters
             )
         below = free.best[:, position(fitters[1].parameters, self.strength)] < point[self.strength]
@@ -103,7 +119,7 @@ def cls(
     scanner: FCScanner,
     strength: str,
     *,
-    over: Mapping[str, ArrayLike] | None = None,
+    over: Mapping[str, ArrayLike] | Sequence[str] | None = None,
     fixed: Mapping[str, float] | None = None,
     method: Literal["toys", "asymptotic"] = "toys",
     n_toys: int = 10_000,
@@ -122,7 +138,8 @@ def cls(
         As for `FCScanner.scan`.
     method
         "toys" throws `n_toys` with the signal and as many without, at each node. "asymptotic"
-        takes both distributions from the Asimov data of the scanner's ensemble.
+        takes both distributions from the Asimov data of the scanner's ensemble. It refuses to
+        profile a parameter that has no effect without a signal.
     **options
         `workers`, `executor`, `checkpoint` and `progress`, as for `FCScanner.scan`.
     """
@@ -141,12 +158,14 @@ def cls(
         raise FitkitError(f"`over` has {names}, and not the strength {strength!r}. Add it.")
     require_size(scanned, 1)
     narrowed: Any = scanner.statistic_for(names, fixed)
+    truth = {strength: parameter.limits[0]}
+    if method == "asymptotic":
+        require_measurable(ratio.cost, method, truth, scanned, fixed, narrowed.profiled)
     # The strength runs fastest, as its points share the table in which it is fitted.
     walked = sorted(scanned, key=lambda parameter: parameter.name == strength)
     statistic, points = OneSidedRatio(narrowed, strength), grid_points(walked, fixed)
     order = np.moveaxis(on_grid(walked, range(len(points)), int), -1, names.index(strength))
     background = Background(factory, statistic, parameter.limits[0])
-    truth = {strength: background.none}
     settings: dict[str, Any] = {"method": method, "truth": truth, "fixed": fixed}
     nodes = None
     if method == "asymptotic":
@@ -163,11 +182,10 @@ def cls(
         pairs = [_from_toys(*own) for own in zip(signal, without, strict=True)]
         values, errors = np.array(pairs).swapaxes(0, 1)
         nodes = np.fromiter(signal, object)[order]
-    *bands, observed = (
-        Surface(scanned, own[order], error[order], nodes, settings)
-        for own, error in zip(values.T, errors.T, strict=True)
-    )
-    return Bands(scanned, dict(zip(SIGMAS, bands, strict=True)), observed, None, "CLs", settings)
+    values, errors = values.T[:, order], errors.T[:, order]
+    expected = band_surfaces(scanned, values[:-1], errors[:-1], nodes, settings)
+    observed = Surface(scanned, values[-1], errors[-1], nodes, settings)
+    return Bands(scanned, expected, observed, None, "CLs", settings)
 
 
 def _from_toys(signal: Distribution, without: Distribution) -> Sequence[Floats]:
@@ -184,14 +202,16 @@ def _from_toys(signal: Distribution, without: Distribution) -> Sequence[Floats]:
             "or use more toys or method='asymptotic'."
         )
     errors = np.hypot(share_errors(above, count), above / base * share_errors(base, count)) / base
-    return np.minimum(above / base, 1), errors
+    # The ratio need not fall as q̃ rises, so the bands are quantiles of each toy's own CLs.
+    each = tail_shares(signal.values, sound, tolerance) / tail_shares(sound, sound, tolerance)
+    return np.minimum(np.append(band_edges(each)[0], above[-1] / base[-1]), 1), errors
 
 
 def _asymptotic(background: Background, point: Point) -> Floats:
     """CLs at each edge of the bands and then for the data."""
     statistic, thrower = background.statistic, background.factory.thrower
     both = Toys(point, statistic.cost.counts[None]), asimov_toy(thrower, background.truth(point))
-    ranks = [statistic.rank(placed(toys, point)) for toys in both]
+    ranks = [statistic.rank_alone(placed(toys, point)) for toys in both]
     if any(own.status[0] for own in ranks):
         raise FitkitError(
             f"At {point}, a fit failed or stopped on an end of the nodes that is no declared limit "

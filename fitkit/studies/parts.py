@@ -1,6 +1,6 @@
 """The pieces from which the studies are put together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from fitkit.arrays import Floats
 from fitkit.cost.function import CostFunction
 from fitkit.errors import FitkitError
+from fitkit.inputs.parameter import Parameter
 from fitkit.scan.aiming import can_aim
 from fitkit.scan.likelihood_ratio import LikelihoodRatio
 from fitkit.scan.protocols import ToySource
@@ -36,6 +37,16 @@ def completed(scanner: FCScanner, point: Point, fixed: Point) -> Point:
     """A point, with the parameters that it leaves out at their fit to the data."""
     statistic = scanner.statistic_for(point, fixed)
     return getattr(statistic, "complete", dict)(point | fixed)
+
+
+def roles(scanned: Sequence[Parameter], settings: Mapping[str, Any]) -> str:
+    """A line that says what a study did with each parameter."""
+    names = {
+        "Scanned": [parameter.name for parameter in scanned],
+        "Profiled": settings["profiled"],
+        "Fixed": [f"{name} = {value:g}" for name, value in settings["fixed"].items()],
+    }
+    return " ".join(f"{role}: {', '.join(own)}." for role, own in names.items() if own)
 
 
 def with_counts(cost: CostFunction, counts: Floats) -> CostFunction:

@@ -19,6 +19,7 @@ from fitkit.studies.bands import (
     SIGMAS,
     Bands,
     band_edges,
+    band_surfaces,
     share_errors,
     tail_shares,
 )
@@ -30,6 +31,7 @@ from fitkit.studies.parts import (
     factory_for,
     with_counts,
 )
+from fitkit.studies.regularity import require_measurable
 from fitkit.studies.surface import Surface
 from fitkit.toys.counts import CountThrower
 from fitkit.toys.mixture import asimov_toy
@@ -46,7 +48,7 @@ def sensitivity(
     scanner: FCScanner,
     truth: Mapping[str, float],
     *,
-    over: Mapping[str, ArrayLike] | None = None,
+    over: Mapping[str, ArrayLike] | Sequence[str] | None = None,
     fixed: Mapping[str, float] | None = None,
     method: Literal["toys", "asimov"] = "toys",
     n_toys: int = 2000,
@@ -66,7 +68,9 @@ def sensitivity(
         As for `FCScanner.scan`.
     method
         "toys" judges `n_experiments` pseudo-experiments against `n_toys` at each node. "asimov"
-        throws no toys: it takes Wilks' thresholds, and bands from the Gaussian limit.
+        throws no toys: it takes Wilks' thresholds, and bands from the Gaussian limit. That only
+        approximates the toys' result, and it refuses to profile a parameter that has no effect at
+        `truth`.
     limit_on
         The bands are those of the upper limit on this parameter; by default the first scanned one
         whose truth is at or below its lowest node. If there is none, a band holds the nodes that
@@ -92,9 +96,9 @@ def sensitivity(
     settings: dict[str, Any] = {"method": method, "truth": truth, "fixed": fixed}
     settings["limit_on"] = None if axis is None else scanned[axis].name
     if method == "asimov":
+        require_measurable(ratio.cost, method, truth, scanned, fixed, statistic.profiled)
         settings |= statistic.settings
-        points = [statistic.complete(point) for point in points]
-        typical = on_grid(scanned, blind.runner(statistic).observed(points), float)
+        typical = on_grid(scanned, statistic.observed_alone(points), float)
         bounded = axis is not None and scanned[axis].on_limit(truth[scanned[axis].name])
         edges = _running_most(_asymptotic(typical, scanned, axis, bounded), axis, 1)
         values = np.concatenate([edges, [chdtrc(degrees_of_freedom(scanned), typical)]])
@@ -118,10 +122,9 @@ def sensitivity(
         typical = on_grid(scanned, (toys.p_value.value for toys in nodes.flat), float)
         values = np.concatenate([edges, [typical]])
         errors = np.hypot(share_errors(values, n_toys), [*spreads, 0 * typical])
-    *bands, own = (
-        Surface(scanned, *pair, nodes, settings) for pair in zip(values, errors, strict=True)
-    )
-    return Bands(scanned, dict(zip(SIGMAS, bands, strict=True)), None, own, "p-value", settings)
+    expected = band_surfaces(scanned, values[:-1], errors[:-1], nodes, settings)
+    own = Surface(scanned, values[-1], errors[-1], nodes, settings)
+    return Bands(scanned, expected, None, own, "p-value", settings)
 
 
 def _limit_axis(scanned: Sequence[Parameter], truth: Point, name: str | None) -> int | None:

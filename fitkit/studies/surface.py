@@ -27,6 +27,9 @@ class Surface:
         The Monte Carlo error of each value.
     toys
         The `Distribution` under each node's own hypothesis, or None if no toys were thrown.
+    floors
+        What stands for a value that is too small to resolve, when an edge is placed between two
+        nodes; by default half its error.
     """
 
     parameters: tuple[Parameter, ...]
@@ -34,6 +37,7 @@ class Surface:
     errors: Floats
     toys: NDArray[Any] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    floors: Floats | None = None
 
     def __repr__(self) -> str:
         return f"<Surface: {' × '.join(f'{len(p.nodes)} {p.name}' for p in self.parameters)}>"
@@ -73,14 +77,31 @@ class Surface:
             )
         return found[-1][1]
 
+    def to_dict(self, cl: float) -> dict[str, Any]:
+        """The values and the region as plain lists; or a "problem", if the toys give no region."""
+        own: dict[str, Any] = {"values": self.values.tolist(), "errors": self.errors.tolist()}
+        first, *others = self.parameters
+        try:
+            own["accepted"] = self.accepted(cl).tolist()
+        except FitkitError as error:
+            return own | {"problem": str(error)}
+        if not any(p.discrete or len(p.nodes) < 2 for p in self.parameters) and len(others) < 2:
+            own["contours"] = [path.tolist() for path in self.contours(cl)] if others else []
+            own["intervals"] = [
+                {"low": x[0], "high": x[1], "errors": list(x.errors), "open": list(x.open)}
+                for x in ([] if others else self.intervals(first.name, cl))
+            ]
+        return own
+
     def _crossing(self, link: Link, cl: float) -> Crossing:
         i, ends = link.node[link.axis], (link.node, link.far_node(self.values.shape))
         low, high = regions.link_ends(self.parameters[link.axis])[i : i + 2].tolist()
         values, errors = (
             np.array([own[end] for end in ends]) for own in (self.values, self.errors)
         )
+        floors = errors / 2 if self.floors is None else np.array([self.floors[x] for x in ends])
         # As a Gaussian deviate, p is close to linear in a parameter.
-        size, least = significance_level(cl), np.maximum(errors / 2, 1e-300)
+        size, least = significance_level(cl), np.maximum(floors, 1e-300)
         scores = ndtri(np.clip(values, np.minimum(least, size / 2), 1 - 1e-12) / 2)
         rise = scores[1] - scores[0]
         share = float(np.clip((ndtri(size / 2) - scores[0]) / rise, 0, 1))

@@ -24,6 +24,7 @@ cl = 0.68
 [cls]
 strength = "amplitude"
 over.amplitude = { start = 0, stop = 1, count = 11 }
+fixed.slope = 0
 method = "asymptotic"
 
 [goodness_of_fit]
@@ -53,7 +54,7 @@ def test_all_the_studies_of_a_card_run_and_agree_with_a_script(tmp_path, capsys)
     p = scanner.p_value({"amplitude": 0}, relative_error=0.1)
     assert found["p_value"]["value"] == pytest.approx(p.value, rel=0.3)
     over = {"amplitude": found["cls"]["parameters"][0]["nodes"]}
-    limit = cls(scanner, "amplitude", over=over, method="asymptotic").observed
+    limit = cls(scanner, "amplitude", over=over, fixed={"slope": 0}, method="asymptotic").observed
     (interval,) = found["cls"]["observed"]["intervals"]
     assert interval["high"] == pytest.approx(limit.upper_limit("amplitude", 0.95))
     assert found["sensitivity"]["cl"] == 0.68
@@ -70,6 +71,13 @@ def test_a_refusal_does_not_lose_the_other_studies(tmp_path, capsys):
     assert "no named systematic" in printed.err
     assert "from 500 toys" in printed.out
     assert (tmp_path / "card-goodness_of_fit.png").exists()
+
+
+def test_asymptotic_cls_does_not_profile_the_shape_of_the_signal(tmp_path, capsys):
+    table = '[cls]\nstrength = "amplitude"\nmethod = "asymptotic"\n'
+    assert run(analysis_files.write(tmp_path, CARD + table)) == 1
+    assert "cannot profile 'slope'" in capsys.readouterr().err
+    assert run(analysis_files.write(tmp_path, CARD + table + "over = ['amplitude', 'slope']")) == 0
 
 
 def test_mistakes_are_found_when_the_card_is_read(tmp_path, capsys):

@@ -113,3 +113,29 @@ def test_a_level_without_a_contour_says_why(ring, ax):
     far = FCScanner(ring, ring).scan(1000, over={"mass": [0.5, 0.6], "phase": [0, 1]})
     plot_contours(far, cl=0.9, ax=ax)
     assert ax.lines[0].get_label() == "90% CL (none accepted)"
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_ticks_point_to_the_excluded_side_of_an_open_contour(ring, ax, swapped):
+    over = {"mass": np.linspace(2, 8, 7), "phase": [2.8, 3, 3.2]}
+    orders = over, dict(reversed(over.items()))
+    first, second = (FCScanner(ring, ring).scan(1000, over=own, refine=()) for own in orders)
+    plot_contours({"A": first, "B": second if swapped else first}, cl=0.9, best_fit=False, ax=ax)
+    assert "excluded side" in ax.get_legend().get_title().get_text()
+    ax.lines[0].remove()
+    ax.get_legend().remove()
+    ax.set_axis_off()
+
+    def inked():
+        ax.figure.savefig(file := BytesIO(), format="png")
+        file.seek(0)
+        return np.nonzero(pyplot.imread(file)[..., :3].min(axis=2) < 0.9)[1].mean()
+
+    with_ticks = inked()
+    ax.lines[0].set_path_effects([])
+    assert with_ticks > inked() + 0.3  # towards high masses
+
+
+def test_a_closed_contour_has_no_ticks(scan, ax):
+    plot_contours(scan, cl=0.9, ax=ax)
+    assert not ax.lines[0].get_path_effects()

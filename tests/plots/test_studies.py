@@ -82,3 +82,8 @@ def test_coverage_shows_both_methods(scanner, ax):
     assert np.allclose(np.array(drawn, float) / 100, [found.feldman_cousins[0.9], found.wilks[0.9]])
     with pytest.raises(FitkitError, match="Give a Bands"):
         plot_bands(found, ax=ax)
+
+
+def test_wilks_bands_are_not_called_a_median(scanner, ax):
+    plot_bands(sensitivity(scanner, {"x": 0, "y": 0}, over={"x": NODES}, method="asimov"), ax=ax)
+    assert ax.get_legend().texts[0].get_text() == "Asimov, Wilks' thresholds"
