@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from fitkit.cli.options import Overwrite
 from fitkit.errors import FitkitError
 
 DETECTORS, SEARCH, LIMITS = "Detectors", "What the search found", "Limits"
@@ -64,13 +65,13 @@ def command(
     toys: Annotated[int | None, _option(LIMITS, "Toys for a stack with TS inputs.")] = None,
     seed: Annotated[int, _option(LIMITS, "For the trials and the toys.")] = 0,
     plots: Annotated[Path | None, Option(help="A folder to draw plots in.", metavar="DIR")] = None,
+    overwrite: Overwrite = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Limit the neutrino emission of poorly localised events.
 
     With only maps and an effective area, the limits are for nothing seen and no background.
     """
-    from fitkit.files.writing import require_writable
     from fitkit_models.emission import Spectrum, emission_limits, read_events
     from fitkit_models.emission.catalogue import EventMaker
 
@@ -88,17 +89,18 @@ def command(
                 f"--{name.replace('_', '-')} describes one event. For several, make it a column "
                 f"{name!r} of a table, and give that as --events."
             )
-    if plots is not None:
-        require_writable(plots / "stack.png", overwrite=True)
     if events is not None:
         listed = read_events(events, defaults=shared | shared_search, **options)
     else:
         make = EventMaker(**options)
         listed = [make(shared | shared_search | single | {"map": path}) for path in maps or ()]
+    if plots is not None:
+        from fitkit_models.emission.plots import plot_paths, save_plots
+
+        plot_paths(listed, plots, stack=stack, overwrite=overwrite)
     settings: dict[str, Any] = {"cl": cl, "interval": interval, "n_toys": toys, "seed": seed}
     result = emission_limits(listed, spectrum=spectrum, redshift=redshift, stack=stack, **settings)
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
     if plots is not None:
-        from fitkit_models.emission.plots import save_plots
-
-        print("\nPlots:", *save_plots(result, plots), sep="\n  ", file=sys.stderr)
+        files = save_plots(result, plots, overwrite=overwrite)
+        print("\nPlots:", *files, sep="\n  ", file=sys.stderr)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fitkit.cli.options import print_files
+from fitkit.cli.options import Overwrite, print_files
 from fitkit.cli.progress import progress_bar
 from fitkit.files.writing import require_writable
 
@@ -20,9 +20,7 @@ def command(
     write_card: Annotated[
         bool, typer.Option("--write-card", help="Only write a card and its inputs into DIR.")
     ] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a card that exists.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Combine T2K's 2011 result with a stand-in for MINOS's, by the Feldman-Cousins method."""
     if write_card:
@@ -31,7 +29,7 @@ def command(
         from fitkit_models.oscillation.example import figures, study, table
 
         for path in figures.paths(out):
-            require_writable(path, overwrite=True)
+            require_writable(path, overwrite=overwrite)
         furthest = 0.0
 
         def show(text: str, share: float) -> None:
@@ -41,7 +39,7 @@ def command(
 
         outcomes = study.run(toys, show)
     print(table.comparison(outcomes))
-    figures.save(outcomes, out)
+    figures.save(outcomes, out, overwrite=overwrite)
     print("Figures:", *figures.paths(out), sep="\n  ")
 
 

@@ -6,6 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+from fitkit.cli.options import Overwrite
+from fitkit.files.writing import atomic_write, require_writable
+
 
 def command(
     data: Annotated[
@@ -18,18 +21,22 @@ def command(
     out: Annotated[Path, Option(help="The folder for the plots and limits.json.")] = Path(
         "o1-limits"
     ),
+    overwrite: Overwrite = False,
 ) -> None:
     """Limit the neutrino emission of the three gravitational-wave events of LIGO's first run."""
     from fitkit_models.emission import emission_limits, o1
-    from fitkit_models.emission.plots import save_plots
+    from fitkit_models.emission.plots import plot_paths, save_plots
 
+    numbers = require_writable(out / "limits.json", overwrite=overwrite)
     if data is None:
         events = o1.summary_events()
         print("From summary tables of the whole chain. --data FOLDER runs the chain itself.\n")
     else:
         events = o1.chain_events(data, n_trials=trials, seed=seed)
+    plot_paths(events, out, overwrite=overwrite)
     result = emission_limits(events, redshift=redshift, seed=seed)
     print(result, o1.comparison(result), sep="\n\n")
-    save_plots(result, out)
-    (out / "limits.json").write_text(json.dumps(result.to_dict(), indent=2) + "\n")
+    save_plots(result, out, overwrite=overwrite)
+    with atomic_write(numbers, overwrite=overwrite) as file:
+        file.write_text(json.dumps(result.to_dict(), indent=2) + "\n")
     print(f"\nThe plots and limits.json are in {out}")

@@ -102,19 +102,26 @@ class Event:
         if (self.ts is None) != (self.distributions is None):
             return "needs both an observed TS and its distributions, or neither."
         if self.search is None:
-            unused = self.neutrinos is not None and self.ts is None
-            return "has candidate neutrinos and no background sample. Give one." if unused else None
+            if self.neutrinos is None or self.ts is not None:
+                return None
+            if self.neutrinos:
+                return "has candidate neutrinos and no background sample. Give one."
+            return (
+                "has an empty list of neutrinos ('none') for the built-in search, and no "
+                "background sample. Give one, or leave out the neutrinos: the limit is then for "
+                "nothing seen and no background."
+            )
         if self.ts is not None:
             return "has both a TS and a search that would compute one. Give one of the two."
         if self.neutrinos is None:
             return "has a background sample and no candidate neutrinos. Give them, or say 'none'."
         if len(self.detectors) > 1 or self.detectors[0].turns:
             return (
-                "has candidate neutrinos, and the built-in search takes one detector whose "
+                "has a background sample, and the built-in search takes one detector whose "
                 "background depends on declination alone. Give the TS of your own search."
             )
         if self.localisation.pixels is None:
-            return "has candidate neutrinos, which need a sky map: samples leave gaps between them."
+            return "needs a sky map for the built-in search: samples leave gaps between them."
         return None
 
 

@@ -1,6 +1,7 @@
 """Plots of a limit: the sky, the acceptance, the TS distributions and the belt."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from matplotlib.figure import Figure
 
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.files.paths import PathLike
-from fitkit.plots.saving import save_figure
+from fitkit.plots.saving import figure_paths, save_figure
 from fitkit.plots.style import COLOURS, DASHES, apply_style, percent, styled_axes
 from fitkit_models.emission import pixels
 from fitkit_models.emission.analysis import build_belt
+from fitkit_models.emission.events import Event
 from fitkit_models.emission.exposure import Quantity
 from fitkit_models.emission.localisation import Localisation
 from fitkit_models.emission.results import EmissionLimits, EventLimits
@@ -135,19 +137,26 @@ def plot_belt(
     return ax
 
 
-def save_plots(result: EmissionLimits, folder: PathLike) -> list[Path]:
+def plot_paths(
+    events: Sequence[Event], folder: PathLike, *, stack: bool = True, overwrite: bool = False
+) -> list[Path]:
+    """The files that `save_plots` will write, in order. Any that it could not is refused now."""
+    names = ["stack"] * (stack and len(events) > 1)
+    for number, event in enumerate(events[:MOST_EVENTS_DRAWN], 1):
+        names.append(f"{number}-" + re.sub(r"[^\w+-]", "_", event.name)[:100])
+    return figure_paths((Path(folder) / f"{name}.png" for name in names), overwrite=overwrite)
+
+
+def save_plots(result: EmissionLimits, folder: PathLike, *, overwrite: bool = False) -> list[Path]:
     """Write the stack's belt, and a sheet of the four plots for each of the first 20 events."""
-    paths = []
-
-    def save(figure: Figure, name: str) -> None:
-        paths.append(Path(folder) / f"{name}.png")
-        save_figure(figure, paths[-1], dpi=110, overwrite=True)
-
-    if len(result.events) > 1 and result.combined.upper is not None:
+    stack = len(result.events) > 1 and result.combined.upper is not None
+    events = [own.observation.event for own in result.events]
+    paths = plot_paths(events, folder, stack=stack, overwrite=overwrite)
+    if stack:
         figure = Figure(layout="constrained")
         plot_belt(result, ax=apply_style(figure.subplots()))
-        save(figure, "stack")
-    for number, event in enumerate(result.events[:MOST_EVENTS_DRAWN], 1):
+        save_figure(figure, paths[0], dpi=110, overwrite=overwrite)
+    for event, path in zip(result.events, paths[stack:], strict=False):
         figure = Figure(figsize=(12, 8), layout="constrained")
         sky, acceptance, distributions, belt = map(apply_style, figure.subplots(2, 2).flat)
         plot_sky(event, ax=sky)
@@ -157,7 +166,7 @@ def save_plots(result: EmissionLimits, folder: PathLike) -> list[Path]:
             belt.set_axis_off()
         else:
             plot_belt(result, "fluence", event=event.name, ax=belt)
-        save(figure, f"{number}-" + re.sub(r"[^\w+-]", "_", event.name)[:100])
+        save_figure(figure, path, dpi=110, overwrite=overwrite)
     return paths
 
 

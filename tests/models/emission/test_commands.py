@@ -65,6 +65,7 @@ def test_mistakes_are_explained(sky, aeff_file, limit, tmp_path):
     path = sky.flat()
     assert "no effective area" in limit(path)
     assert "either sky maps or --events" in limit("--aeff", aeff_file)
+    assert "leave out the neutrinos" in limit(path, "--aeff", aeff_file, "--neutrinos", "none")
     assert "twice" in limit(path, path, "--aeff", aeff_file)
     assert "describes one event" in limit(path, path, "--aeff", aeff_file, "--ts", 1)
     assert "E⁻² has index 2" in limit(path, "--aeff", aeff_file, "--index", -2)
@@ -78,6 +79,37 @@ def test_plots_stay_in_their_folder(sky, aeff_file, limit, tmp_path, interval):
     path = sky.flat(object="../$x^$")
     limit(path, "--aeff", aeff_file, "--interval", interval, "--plots", tmp_path / "plots")
     assert [file.name for file in (tmp_path / "plots").iterdir()] == ["1-____x__.png"]
+
+
+@pytest.mark.parametrize("name", ["stack.png", "2-b.png"])
+def test_a_plot_is_replaced_only_if_asked(sky, aeff_file, limit, tmp_path, monkeypatch, name):
+    (tmp_path / name).write_text("mine")
+    arguments = sky.flat("a.fits"), sky.flat("b.fits", mu=2 * sky.mu), "--aeff", aeff_file
+    with monkeypatch.context() as patch:
+        patch.setattr("fitkit_models.emission.emission_limits", None)  # refused before the work
+        assert "--overwrite" in limit(*arguments, "--plots", tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+    if name == "stack.png":
+        monkeypatch.setattr("fitkit_models.emission.plots.MOST_EVENTS_DRAWN", 0)
+        limit(*arguments, "--plots", tmp_path, "--overwrite")
+        assert (tmp_path / name).stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(
+    ("example", "name"),
+    [
+        ("o1-limits", "limits.json"),
+        ("o1-limits", "stack.png"),
+        ("cp-phase", "cp-phase.png"),
+        ("minos-t2k", "minos-t2k-t2k.png"),
+    ],
+)
+def test_an_example_replaces_no_file_unasked(tmp_path, capsys, example, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(SystemExit, match="1"):
+        main(["example", example, "--out", str(tmp_path)])
+    assert "--overwrite" in capsys.readouterr().err
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 
 def test_a_stack_has_a_plot_and_each_file_is_named(sky, aeff_file, tmp_path, capsys, monkeypatch):
