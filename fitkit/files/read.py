@@ -169,5 +169,7 @@ def _table_axis(table: Table) -> Axis:
         except FitkitError:
             continue  # a column that was not asked for may hold anything
         if np.all(low < high) and np.array_equal(low[1:], high[:-1]) and len(table) > 1:
-            axes.append(Axis(len(table), edges=np.append(low, high[-1])))
+            word = r"(?i)(?:^|[\W_]|(?<=[xe]))(?:lo|low|lower|min)(?![a-z])"
+            label = re.sub(word, "", lower).strip(" _")
+            axes.append(Axis(len(table), edges=np.append(low, high[-1]), label=label))
     return axes[0] if len(axes) == 1 else Axis(len(table))

@@ -270,13 +270,3 @@ def fit_counts(
         locate(c, point)
         value[0] = evaluate(p, c, d)
         value[1] = _search(p, c, d, k, e, margin, lowest, value[0], value[1], point)
-
-
-@entry
-def multiply_pairs(features: Floats, pairs: Ints) -> None:
-    """Fill the last rows of `features` with the products of the given pairs of its rows."""
-    first = len(features) - len(pairs)
-    for k in range(len(pairs)):
-        left, right, out = features[pairs[k, 0]], features[pairs[k, 1]], features[first + k]
-        for i in range(len(out)):
-            out[i] = left[i] * right[i]

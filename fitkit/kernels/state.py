@@ -159,6 +159,9 @@ def set_covariance(p: Profile, row: Pointer) -> None:
     for i in range(0, size, LANES):
         store(row, i, larger(load(row, i), load(p.floor, i)))
     varying = shifted(row, p.parts * size)
+    for i in range(size if p.has_centres and p.has_varying else 0):
+        # Interpolated standard deviations are not those of the interpolated V.
+        row[(p.parts - 1) * size + i] = math.sqrt(max(varying[diagonal_index(spans, i)], 0.0))
     for i in range(0, p.entries, LANES):
         constant = load(p.constant, i)
         store(out, i, constant + load(varying, i) if p.has_varying else constant)

@@ -11,7 +11,7 @@ import numpy as np
 from fitkit.arrays import Floats, batches
 from fitkit.inputs.covariance import upper_factor
 from fitkit.inputs.sampling import throw
-from fitkit.kernels.search import multiply_pairs
+from fitkit.kernels.products import multiply_pairs
 from fitkit.kernels.simd import LANES
 from fitkit.search.metric import Metric
 from fitkit.search.table import Table

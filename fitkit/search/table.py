@@ -1,6 +1,7 @@
 """A joint model tabulated for the compiled fitter, on nodes fine enough for the answer."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -75,6 +76,8 @@ def tabulate(model: JointModel, fixed: Mapping[str, float], counts: Floats | Non
     except TableTooLargeError:
         if not exact:
             raise
+        with suppress(TableTooLargeError):  # a grid this large is fitted on its own cells
+            table = _sampled(section, [_trisected(axis) for axis in axes], table)
         return table
     return refined if exact or counts is not None else _straightened(refined, prober)
 
@@ -181,6 +184,13 @@ def _sparser(axes: Sequence[Axis]) -> list[Axis]:
         nodes = np.union1d(nodes[::2], nodes[-1:])
         axes[a] = Axis(axes[a].parameter.with_nodes(nodes), np.zeros(len(nodes), bool))
     return axes
+
+
+def _trisected(axis: Axis) -> Axis:
+    """The axis with each cell in three. A cubic through their four nodes is the cell's own."""
+    added = axis.edges[:-1] + np.outer([1 / 3, 2 / 3], np.diff(axis.edges))
+    kinked = replace(axis, kinks=np.ones_like(axis.kinks), smooth=False)
+    return kinked.with_nodes(added.ravel(), linear=axis.order == 2)
 
 
 def _seeded(axis: Axis) -> Axis:

@@ -161,6 +161,7 @@ def test_text_tables(tmp_path):
     assert read_array(path).shape == (2, 5)
     assert_array_equal(read_array(f"{path}:2"), [5, 6])
     assert_array_equal(read(f"{path}:N").axes[0].edges, [0, 1, 3])
+    assert read(f"{path}:N").axes[0].label == "E [GeV]"
     assert [entry.name for entry in list_contents(path)][2] == "n"
 
 

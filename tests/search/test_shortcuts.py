@@ -6,6 +6,7 @@ from reference import deviance, random_covariance, toys_at_random_nodes
 
 from fitkit import CostFunction, FCScanner, GaussianCost, Model, Parameter, ToyFactory
 from fitkit.search.fitter import Batch
+from fitkit.toys.counts import as_batch
 
 
 def q_of(cost, toys):
@@ -70,3 +71,30 @@ def test_a_fine_grid_is_thinned_but_keeps_a_feature_of_one_node(interpolation, s
     exact = [deviance(n, expected[77, 123]) - deviance(n, tried).min() for n in toys.counts]
     assert q_of(cost, toys) == pytest.approx(exact, abs=0.01)
     assert spike or cost.fitter({}).table.grid.size < 3000
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+def test_a_grid_too_large_to_refine_is_still_split_exactly(interpolation, monkeypatch):
+    monkeypatch.setattr("fitkit.search.table.MAX_NODES", 16 * 21)
+    rng = np.random.default_rng(0)
+    parameters = [
+        Parameter("x", np.linspace(0, 1, 6) ** 2, limits=(0, 1)),
+        Parameter("phase", np.arange(7), period=7),
+    ]
+    expected = rng.uniform(2e4, 3e4, (6, 7, 3))
+    cost = CostFunction(Model.from_grid(parameters, expected, interpolation=interpolation), [1] * 3)
+    table, points = cost.fitter({}).table, rng.uniform(0, [1, 7], (200, 2))
+    assert table.grid.shape == (16, 21)
+    assert table.at(points) == pytest.approx(cost.model.rows(points), rel=1e-12)
+
+
+def test_thrown_centres_keep_their_size_between_nodes():
+    size = Parameter("size", np.linspace(0, 1, 6), limits=(0, 1))
+    signal = np.outer(size.nodes, [20.0, 40.0, 60.0])
+    covariance = 0.09 * signal[:, :, None] * signal[:, None, :]
+    model = Model.from_grid([size], 3 + signal, covariance=covariance, interpolation="linear")
+    cost = CostFunction(model, [4, 5, 6])
+    toys = ToyFactory(cost, seed=1, ensemble="nominal").generate({"size": 0.02}, 50)
+    batch, points = as_batch(cost, toys)
+    exact = cost.model.profile(batch.counts, cost.model.rows(points), centres=batch.centres)[0]
+    assert cost.fitter({}).fit(batch, points).at_point == pytest.approx(exact[:, 0], abs=1e-4)

@@ -198,6 +198,7 @@ def steps(nodes, bins, n_toys):
         "Matplotlib",
         drawn(lambda: bare_figure("stairs", cost.counts)),
     )
+    yield "`import fitkit`", imports("fitkit")[1], *imports("sys")
     yield "`fitkit --help`", command("--help"), *imports("typer")
     yield "`fitkit show` of inputs", command("show", "inputs.root"), *imports("uproot")
     yield "`fitkit show` of a result", command("show", "result.root"), *imports("uproot")
