@@ -12,12 +12,12 @@ import numpy as np
 
 from fitkit.arrays import Floats, Ints
 from fitkit.kernels.compile import inlined, inner
-from fitkit.kernels.panels import diagonal_index
+from fitkit.kernels.panels import MOST_PIVOTS, diagonal_index
 from fitkit.kernels.simd import LANES, Pointer, larger, load, pointer, shifted, store
 
 FLOOR = 1e-5  # least expected count in a bin
 POISSON, GAUSSIAN, CNP = 0, 1, 2  # kinds of bin; the last is combined Neyman-Pearson
-VECTORS = 22  # in a workspace
+VECTORS = 18 + MOST_PIVOTS  # in a workspace
 
 # What `Profile.notes` holds: whether the last solve can start the next, and its terms in u alone.
 WARM, OFFSET = 0, 1
@@ -76,7 +76,7 @@ class Profile(NamedTuple):
     x: Pointer
     z: Pointer
     notes: Pointer
-    columns: Pointer  # four vectors
+    columns: Pointer  # for `invert_scaled`
 
 
 def workspace(arrays: LikelihoodArrays) -> Floats:
