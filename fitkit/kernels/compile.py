@@ -6,7 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from numba import njit
+
+# Numba compiles a function once more for a literal argument, so counters start from these.
+ZERO: Any = np.int64(0)
+NONE: Any = np.int64(-1)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fitkit.arrays import Floats, Ints
-from fitkit.kernels.compile import inlined, inner
+from fitkit.kernels.compile import ZERO, inlined, inner
 from fitkit.kernels.descent import Descent
 from fitkit.kernels.interpolation import Cursor
 from fitkit.kernels.panels import add_multiple, dot, panel_product
@@ -163,7 +163,7 @@ def cut_wanted(p: Profile, d: Descent, k: Cuts, wanted: int) -> None:
 @inlined
 def cut_stencil(p: Profile, c: Cursor, d: Descent, k: Cuts) -> None:
     """Put the vectors of the cursor's stencil in `d.hull`."""
-    wanted = 0
+    wanted = ZERO
     for i in range(c.size):
         wanted = want(k, wanted, c.nodes[i])
     cut_wanted(p, d, k, wanted)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitkit.arrays import Floats
-from fitkit.kernels.compile import inner, merged
+from fitkit.kernels.compile import NONE, ZERO, inner, merged
 from fitkit.kernels.interpolation import (
     Cursor,
     blend,
@@ -99,7 +99,7 @@ def _expand(p: Profile, c: Cursor, d: Descent) -> None:
         d.tangent[k] = 2.0 * dot(size, u, held) + rest
     for a in range(n):
         column, turn = shifted(d.jacobian, a * size), shifted(d.turns, a * size)
-        set_weights(c, a, -1)
+        set_weights(c, a, NONE)
         d.gradient[a] = dot(c.size, c.weights, d.tangent)
         for i in range(0, size, LANES):
             even = odd = zeros()  # two sums, since each addition waits for the last
@@ -121,7 +121,7 @@ def _expand(p: Profile, c: Cursor, d: Descent) -> None:
 def descend(p: Profile, c: Cursor, d: Descent, rival: float) -> float:
     """The cell's minimum from `c.t`, or NaN. It may stop early if that cannot beat `rival`."""
     n, lowest, current, promise = c.axes, math.inf, math.inf, 0.0
-    restarts, tried = 0, 0
+    restarts, tried = 0, ZERO
     for _ in range(200):
         value = evaluate(p, c, d)
         if math.isnan(value):
@@ -162,7 +162,7 @@ def _doubtful_corner(c: Cursor, d: Descent, needed: float, tried: int) -> int:
 
     The cursor moves to where that minimum may be. `tried` has a bit for each corner to skip.
     """
-    set_weights(c, -1, -1)
+    set_weights(c, NONE, NONE)
     level = dot(c.size, c.weights, d.tangent) - needed
     for k in range(c.size):
         store(d.hull, LANES * k, d.tangent[k])

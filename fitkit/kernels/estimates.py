@@ -142,7 +142,7 @@ def fill_queue(e: Estimates, reach: float) -> int:
 def _chord(c: Cursor, e: Estimates, cell: int, t: Pointer) -> float:
     """The multilinear score at `t` in a cell."""
     for corner in range(1 << c.axes):
-        c.weights[corner] = e.score[cell + e.offsets[corner]]
+        c.weights[corner] = shifted(e.score, cell)[e.offsets[corner]]
     for axis in range(c.axes - 1, -1, -1):
         for k in range(1 << axis):
             c.weights[k] += t[axis] * (c.weights[k + (1 << axis)] - c.weights[k])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitkit.arrays import Floats, Ints
-from fitkit.kernels.compile import entry, inner
+from fitkit.kernels.compile import NONE, entry, inner
 from fitkit.kernels.simd import LANES, Pointer, load, pointer, shifted, store
 
 MAX_ORDER = 4  # nodes in a stencil
@@ -110,7 +110,7 @@ def set_factors(c: Cursor) -> None:
 
 @inner
 def set_weights(c: Cursor, first: int, second: int) -> None:
-    """The weight of each stencil node, differentiated along up to two axes (−1 for none)."""
+    """The weight of each stencil node, differentiated along up to two axes (or `NONE`)."""
     c.weights[0], done = 1.0, 1
     for axis in range(c.axes):
         factors = shifted(c.factors, MAX_ORDER * (3 * axis + (axis == first) + (axis == second)))
@@ -124,7 +124,7 @@ def set_weights(c: Cursor, first: int, second: int) -> None:
 def blend(c: Cursor, table: Pointer, width: int, out: Pointer) -> None:
     """The row of `table` at the cursor."""
     set_factors(c)
-    set_weights(c, -1, -1)
+    set_weights(c, NONE, NONE)
     whole, started = width & -LANES, False
     for k in range(0, c.size, 2):
         a, first = c.weights[k], shifted(table, c.nodes[k] * width)

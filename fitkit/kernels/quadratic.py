@@ -13,12 +13,11 @@ def minimise(
     Exact steps along each axis settle which bounds hold, and a Newton step on the rest follows
     narrow valleys. `work` holds n (n + 2) numbers.
     """
-    slope, step, factor = work, shifted(work, n), shifted(work, 2 * n)
-    change = 0.0
+    slope, change = work, 0.0
     for a in range(n):
-        slope[a] = gradient[a]
+        slope[a], row = gradient[a], shifted(hessian, a * n)
         for b in range(n):
-            slope[a] += hessian[a * n + b] * (x[b] - origin[b])
+            slope[a] += row[b] * (x[b] - origin[b])
         change += 0.5 * (slope[a] + gradient[a]) * (x[a] - origin[a])
     for _ in range(2 * n + 2):
         before, free = change, 0
@@ -36,17 +35,16 @@ def minimise(
                     slope[b] += hessian[b * n + a] * move
             free += 0.0 < x[a] < 1.0
         if free > 1:
-            change += _newton_step(n, hessian, x, slope, step, factor)
+            change += _newton_step(n, hessian, x, slope)
         if before - change < 1e-9:
             break
     return change
 
 
 @inner
-def _newton_step(
-    n: int, hessian: Pointer, x: Pointer, slope: Pointer, step: Pointer, factor: Pointer
-) -> float:
+def _newton_step(n: int, hessian: Pointer, x: Pointer, slope: Pointer) -> float:
     """Step on the free axes as far as the box allows. A bad pivot becomes tiny, so steps long."""
+    step, factor = shifted(slope, n), shifted(slope, 2 * n)
     for a in range(n):
         free = 0.0 < x[a] < 1.0
         step[a] = -slope[a] if free else 0.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitkit.arrays import Floats, Ints
-from fitkit.kernels.compile import entry, inlined, inner, merged
+from fitkit.kernels.compile import NONE, ZERO, entry, inlined, inner, merged
 from fitkit.kernels.cuts import (
     MOST_RISE,
     Cuts,
@@ -115,13 +115,13 @@ def _sift(
     margin: float,
 ) -> tuple[int, int]:
     """Try the last cut on the queue's cells below `reach`. Returns its new length, and its best."""
-    wanted, kept, best = 0, 0, -1
+    wanted, kept, best = ZERO, 0, -1
     for i in range(queued):
         cell = e.queue[i]
         if e.least[cell] < reach:
+            nodes = shifted(e.node, cell)
             for corner in range(0, 1 << c.axes, 2):
-                first, second = e.offsets[corner], e.offsets[corner + 1]
-                first, second = e.node[cell + first], e.node[cell + second]
+                first, second = nodes[e.offsets[corner]], nodes[e.offsets[corner + 1]]
                 wanted = want(k, want(k, wanted, first), second)
     cut_wanted(p, d, k, wanted)
     for i in range(queued):
@@ -163,7 +163,7 @@ def _beyond_face(p: Profile, c: Cursor, d: Descent, k: Cuts, cell: int) -> int:
         for a in range(c.axes):
             c.t[a] = 1.0 - d.best[a] if a == axis else d.best[a]
         set_factors(c)
-        set_weights(c, axis, -1)
+        set_weights(c, axis, NONE)
         cut_stencil(p, c, d, k)
         slope = 0.0
         for i in range(c.size):
@@ -188,13 +188,13 @@ def _search(
     where: Pointer,
 ) -> float:
     """The global minimum if below `rival`, or NaN. The cursor is at `where`, worth `start`."""
-    cell = 0
+    cell = ZERO
     for axis in range(c.axes):
         cell += c.cell[axis] * c.strides[axis]
     # Each exact value ties the score to the profile, and the least favourable tie is used.
     tie = score_at(c, e, cell, c.t, 1.0) - SCORE_SLOPE * start
     best = rival if rival < start else start
-    cell, queued, queued_to = estimate_cells(c, e), 0, -math.inf
+    cell, queued, queued_to = estimate_cells(c, e), ZERO, -math.inf
     sliding = False
     while cell >= 0 and best > lowest + GAP:
         if not sliding:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.path import Path
 from matplotlib.patheffects import TickedStroke
 from matplotlib.ticker import AutoLocator, LogFormatter, NullLocator, ScalarFormatter
+from matplotlib.transforms import IdentityTransform
 
 from fitkit.arrays import Floats
 from fitkit.errors import FitkitError
@@ -91,8 +93,11 @@ class SideTicks(TickedStroke):
     def __init__(self) -> None:
         super().__init__(angle=-90, spacing=6, length=0.6, linewidth=0.6, dashes=SOLID)
 
-    def draw_path(self, renderer: Any, gc: Any, tpath: Any, *rest: Any, **options: Any) -> None:
-        super().draw_path(renderer, gc, tpath.cleaned(remove_nans=True), *rest, **options)
+    def draw_path(self, renderer: Any, gc: Any, tpath: Any, affine: Any, *_: Any) -> None:
+        pixels = affine.transform_path(tpath).cleaned(remove_nans=True)
+        for piece in pixels.to_polygons(closed_only=False):
+            if np.ptp(piece, axis=0).any():  # Matplotlib fails on a piece of no length
+                super().draw_path(renderer, gc, Path(piece), IdentityTransform(), None)
 
 
 def legend(ax: Axes, **options: Any) -> None:

@@ -8,6 +8,7 @@ from matplotlib import pyplot
 
 from fitkit import FCScanner, FitkitError, Parameter
 from fitkit.plots import plot_contours, plot_fixed_threshold, sliced
+from fitkit.plots.frames import SideTicks
 
 
 def shown(ax, label):
@@ -134,6 +135,14 @@ def test_ticks_point_to_the_excluded_side_of_an_open_contour(ring, ax, swapped):
     with_ticks = inked()
     ax.lines[0].set_path_effects([])
     assert with_ticks > inked() + 0.3  # towards high masses
+
+
+def test_ticks_pass_over_a_piece_of_no_length(ax):
+    ax.plot([0, 0, np.nan, 0, 1], [0, 0, np.nan, 1, 1], path_effects=[SideTicks()])
+    ax.set_axis_off()
+    ax.figure.savefig(file := BytesIO(), format="png")
+    file.seek(0)
+    assert pyplot.imread(file)[..., :3].min() < 0.9
 
 
 def test_a_closed_contour_has_no_ticks(scan, ax):
