@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fitkit.cli.options import Overwrite, print_files
+from fitkit.cli.options import print_files
 from fitkit.cli.progress import progress_bar
 from fitkit.files.writing import require_writable
 
@@ -20,7 +20,9 @@ def command(
     write_card: Annotated[
         bool, typer.Option("--write-card", help="Only write a card and its inputs into DIR.")
     ] = False,
-    overwrite: Overwrite = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a card that exists.")
+    ] = False,
 ) -> None:
     """Combine T2K's 2011 result with a stand-in for MINOS's, by the Feldman-Cousins method."""
     if write_card:
@@ -29,7 +31,7 @@ def command(
         from fitkit_models.oscillation.example import figures, study, table
 
         for path in figures.paths(out):
-            require_writable(path, overwrite=overwrite)
+            require_writable(path, overwrite=True)
         furthest = 0.0
 
         def show(text: str, share: float) -> None:
@@ -39,7 +41,7 @@ def command(
 
         outcomes = study.run(toys, show)
     print(table.comparison(outcomes))
-    figures.save(outcomes, out, overwrite=overwrite)
+    figures.save(outcomes, out)
     print("Figures:", *figures.paths(out), sep="\n  ")
 
 

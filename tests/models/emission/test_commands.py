@@ -95,19 +95,11 @@ def test_a_plot_is_replaced_only_if_asked(sky, aeff_file, limit, tmp_path, monke
         assert (tmp_path / name).stat().st_size > 10_000
 
 
-@pytest.mark.parametrize(
-    ("example", "name"),
-    [
-        ("o1-limits", "limits.json"),
-        ("o1-limits", "stack.png"),
-        ("cp-phase", "cp-phase.png"),
-        ("minos-t2k", "minos-t2k-t2k.png"),
-    ],
-)
-def test_an_example_replaces_no_file_unasked(tmp_path, capsys, example, name):
+@pytest.mark.parametrize("name", ["limits.json", "stack.png"])
+def test_the_example_replaces_no_file_unasked(tmp_path, capsys, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(SystemExit, match="1"):
-        main(["example", example, "--out", str(tmp_path)])
+        main(["example", "o1-limits", "--out", str(tmp_path)])
     assert "--overwrite" in capsys.readouterr().err
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 

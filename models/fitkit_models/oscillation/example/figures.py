@@ -54,7 +54,7 @@ def paths(folder: Path) -> list[Path]:
     return [folder / f"minos-t2k-{name}.png" for name in FIGURES]
 
 
-def save(outcomes: Outcomes, folder: Path, *, overwrite: bool = False) -> None:
+def save(outcomes: Outcomes, folder: Path) -> None:
     """Draw every figure into `folder`."""
     for path, (title, x_end, draw) in zip(paths(folder), FIGURES.values(), strict=True):
         figure = Figure(figsize=(11, 4.5), layout="constrained")
@@ -63,4 +63,4 @@ def save(outcomes: Outcomes, folder: Path, *, overwrite: bool = False) -> None:
             draw({name: outcomes[name, ordering].plane for name in ANALYSES}, apply_style(ax))
             ax.set(title=f"{ordering.capitalize()} ordering", xlim=(0, x_end), ylim=(0, 2 * np.pi))
             ax.set_yticks(np.pi * np.arange(5) / 2, ["0", "π/2", "π", "3π/2", "2π"])
-        save_figure(figure, path, dpi=130, overwrite=overwrite)
+        save_figure(figure, path, dpi=130, overwrite=True)
