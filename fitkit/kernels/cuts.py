@@ -48,6 +48,7 @@ class Triangles(NamedTuple):
     values: NDArray[np.float32]  # in whole pairs of vectors
     pairs: Ints
     units: Floats
+    heads: Floats  # the vectors that start each row, side by side; none if V does not vary
 
 
 class Cuts(NamedTuple):
@@ -58,6 +59,7 @@ class Cuts(NamedTuple):
     triangles: Pointer
     pairs: Pointer
     units: Pointer
+    heads: Pointer
     products: Pointer  # x[i] x[j]
     panel: Pointer  # the derivatives of a node's vector by its mean
     origin: Pointer  # the part of it that is the same at all nodes
@@ -86,6 +88,7 @@ def open_cuts(
     return Cuts(
         triangles.values.shape[1], has_term,
         pointer(triangles.values), pointer(triangles.pairs), pointer(triangles.units),
+        pointer(triangles.heads),
         pointer(singles), pointer(reals), origin,
         serial, shifted(serial, 1), shifted(serial, len(integers) // 2), shifted(origin, LANES),
     )  # fmt: skip
@@ -144,10 +147,11 @@ def want(k: Cuts, wanted: int, node: int) -> int:
 @inner
 def cut_wanted(p: Profile, d: Descent, k: Cuts, wanted: int) -> None:
     """Find the wanted vectors. In one loop, the fetches of several nodes overlap."""
+    rows, width = (k.heads, p.parts * p.size) if k.entries else (d.table, d.width)
     for each in range(wanted):
         node = k.wanted[each]
-        row = shifted(d.table, node * d.width)
-        rest = (row[p.last] if k.has_term else 0.0) - bound_bends(p, row)
+        row = shifted(rows, node * width)
+        rest = (d.table[node * d.width + p.last] if k.has_term else 0.0) - bound_bends(p, row)
         if k.entries:
             triangle = shifted(k.triangles, node * k.entries)
             even = load(triangle, 0) * load(k.products, 0)

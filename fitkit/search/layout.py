@@ -56,7 +56,8 @@ def triangles_of(table: Table) -> Triangles:
     model, size = table.model, table.model.panels.size
     matrices = table.rows[:, model.parts * size : -LANES]
     if not matrices.size:
-        return Triangles(np.zeros((1, 0), np.float32), np.zeros(0, np.int64), np.ones(size))
+        none = np.zeros((1, 0), np.float32), np.zeros(0, np.int64)
+        return Triangles(*none, np.ones(size), np.zeros(0))
     # In units of the largest errors, since singles lack the range of a cross section's square.
     deviations = table.rows[:, (model.parts - 1) * size : model.parts * size]
     units = np.maximum(deviations.max(axis=0), 1e-150)
@@ -66,4 +67,5 @@ def triangles_of(table: Table) -> Triangles:
     values = aligned(np.broadcast_to(np.float32(0), (len(matrices), len(places) + padding)))
     for rows in batches(len(matrices), len(places)):
         values[rows, : len(places)] = matrices[rows].take(places, axis=1) * factors
-    return Triangles(values, np.pad(np.column_stack([i, j]).ravel(), (0, 2 * padding)), units)
+    pairs = np.pad(np.column_stack([i, j]).ravel(), (0, 2 * padding))
+    return Triangles(values, pairs, units, aligned(table.rows[:, : model.parts * size]).ravel())
