@@ -93,11 +93,11 @@ class SideTicks(TickedStroke):
     def __init__(self) -> None:
         super().__init__(angle=-90, spacing=6, length=0.6, linewidth=0.6, dashes=SOLID)
 
-    def draw_path(self, renderer: Any, gc: Any, tpath: Any, affine: Any, *_: Any) -> None:
+    def draw_path(self, renderer: Any, gc: Any, tpath: Any, affine: Any, *rest: Any) -> None:
         pixels = affine.transform_path(tpath).cleaned(remove_nans=True)
         for piece in pixels.to_polygons(closed_only=False):
             if np.ptp(piece, axis=0).any():  # Matplotlib fails on a piece of no length
-                super().draw_path(renderer, gc, Path(piece), IdentityTransform(), None)
+                super().draw_path(renderer, gc, Path(piece), IdentityTransform(), *rest)
 
 
 def legend(ax: Axes, **options: Any) -> None:
