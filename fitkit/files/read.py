@@ -22,6 +22,7 @@ from fitkit.files.tables import Table, read_table
 # A path with an optional ":name", a histogram object, a `Binned`, or an array.
 Source = Any
 
+LOWER_WORDS, UPPER_WORDS = "lo|low|lower|min", "hi|high|up|upper|max"  # in columns of bin edges
 FORMATS = {".root": "root", ".npy": "numpy", ".npz": "numpy", ".yaml": "hepdata", ".yml": "hepdata"}
 
 
@@ -160,7 +161,7 @@ def _table_axis(table: Table) -> Axis:
             for name in table.names
             if re.search(rf"(?i)(?:^|[\W_xe])(?:{words})(?:$|[\W_])", name)
         ]
-        for words in ("lo|low|lower|min", "hi|high|up|upper|max")
+        for words in (LOWER_WORDS, UPPER_WORDS)
     ]
     axes = []
     for lower, upper in zip(*ends, strict=False):
@@ -169,7 +170,7 @@ def _table_axis(table: Table) -> Axis:
         except FitkitError:
             continue  # a column that was not asked for may hold anything
         if np.all(low < high) and np.array_equal(low[1:], high[:-1]) and len(table) > 1:
-            word = r"(?i)(?:^|[\W_]|(?<=[xe]))(?:lo|low|lower|min)(?![a-z])"
+            word = rf"(?i)(?:^|[\W_]|(?<=[xe]))(?:{LOWER_WORDS})(?![a-z])"
             label = re.sub(word, "", lower).strip(" _")
             axes.append(Axis(len(table), edges=np.append(low, high[-1]), label=label))
     return axes[0] if len(axes) == 1 else Axis(len(table))

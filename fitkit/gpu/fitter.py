@@ -50,29 +50,30 @@ class DeviceFitter(TableFitter):
         envelope = cupy.asarray(np.append(0.0, arrays.envelope))[1:]  # aligns what follows λ
         self._on_device = _uploaded((arrays._replace(envelope=envelope), *tables))
 
-    def guide(self, *, centred: bool) -> Guide:
-        return self._guides.get(centred, lambda: self._tried_guide(centred))
-
     def _tried_guide(self, centred: bool) -> Guide:
         """The host's guide, once this GPU has fitted some toys as the CPU does."""
         guide = _uploaded(self._host.guide(centred=centred))
         batch, points = pilot_toys(self.table, 1, centred=centred)
-        own, host = self._fit_all(guide, batch, points, np.inf), self._host.fit(batch, points)
+        own, host = self._fit(guide, guide.margin, batch, points), self._host.fit(batch, points)
         if not np.allclose(own[:2], host[:2], rtol=0, atol=MISS, equal_nan=True):
             raise FitkitError(
                 "The GPU's fits of trial toys differ from the CPU's. Leave out `device`."
             )
         return guide
 
-    def fit(self, batch: Batch, points: Floats, rivals: Floats | float = np.inf) -> Fits:
-        return self._fit_all(self.guide(centred=batch.centres.shape[1] > 0), batch, points, rivals)
-
-    def _fit_all(self, guide: Guide, batch: Batch, points: Floats, rivals: Floats | float) -> Fits:
+    def _fit(
+        self,
+        guide: Guide,
+        margin: float,
+        batch: Batch,
+        points: Floats,
+        rivals: Floats | float = np.inf,
+    ) -> Fits:
         values, best = np.empty((len(points), 2)), self.table.grid.wrap(points)
         values[:, 1] = rivals
         with gpu_lock:
             try:
-                self._fill(guide, batch, best, values)
+                self._fill(guide, margin, batch, best, values)
             except MemoryError as error:
                 raise FitkitError(
                     f"The GPU's memory is full: {error} Stop other programs that use it, choose "
@@ -80,14 +81,16 @@ class DeviceFitter(TableFitter):
                 ) from error
         return Fits(values[:, 0], values[:, 1], best)
 
-    def _fill(self, guide: Guide, batch: Batch, best: Floats, values: Floats) -> None:
+    def _fill(
+        self, guide: Guide, margin: float, batch: Batch, best: Floats, values: Floats
+    ) -> None:
         """As many toys at a time as a share of the memory holds."""
         model, processors = self.table.model, cupy.cuda.Device().attributes["MultiProcessorCount"]
         parts = self._memory(self._host.guide(centred=batch.centres.shape[1] > 0).scoring)
         most = self._total // 4 // sum(part.nbytes for part in parts)
         threads = max(min(THREADS * processors, most, len(best)), 1)
         memory = Memory(*(cupy.tile(cupy.asarray(_padded(part)), (threads, 1)) for part in parts))
-        width, limits = guide.width, (float(model.lowest), guide.margin, guide.scoring)
+        width, limits = guide.width, (float(model.lowest), margin, guide.scoring)
         span = max(self._total // 8 // (4 * width + 8 * sum(part.shape[1] for part in batch)), 1)
         for rows in (slice(start, start + span) for start in range(0, len(best), span)):
             counts, likeness, centres = batch.take(rows)
