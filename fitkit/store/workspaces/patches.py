@@ -16,8 +16,9 @@ from fitkit.store.workspaces.documents import Document, digest, file_stem, load,
 from fitkit.store.workspaces.schema import PatchsetSpec, is_patchset, validated
 
 MAX_OPERATIONS = 100_000  # of one patch
-# A number between underscores, as in "sbottom_1000_131_1", with "p" for its decimal point.
-NUMBER_IN_NAME = re.compile(r"(?<![^_.-])(\d+(?:p\d+)?)(?![^_.-])")
+# A number between underscores or hyphens, as in "sbottom_1000_131_1". Its decimal point may be a
+# "p". A hyphen is its sign only after an underscore or at the start, as in "coupling_-2".
+NUMBER_IN_NAME = re.compile(r"(?:(?<![^_])-|(?<![^_-]))\d+(?:[p.]\d+)?(?=[_-]|\.\D|$)")
 
 # A patch, a patchset or a patch of one, or a list of several patches to apply in turn.
 PatchSource = PathLike | Mapping[str, Any] | Sequence[Any]

@@ -79,3 +79,20 @@ def test_a_folder_of_patches_has_the_coordinates_in_their_names(tmp_path):
     (patchset,) = read_patchsets(tmp_path)
     found = {patch.name: patch.values for patch in patchset.patches}
     assert found == {"C1N2_300_60": (300, 60), "C1N2_1000_12p5": (1000, 12.5)}
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("stop_500_12.5", (500, 12.5)),
+        ("coupling_-2_0p5", (-2, 0.5)),
+        ("-1.5_3", (-1.5, 3)),
+        ("stop-500-100", (500, 100)),
+        ("C1N2_300_60.patch", (300, 60)),
+    ],
+)
+def test_a_coordinate_in_a_name_keeps_its_sign_and_its_decimals(tmp_path, name, values):
+    (tmp_path / "signal.json").unlink()
+    (tmp_path / f"{name}.json").write_text(json.dumps(signal_patch(5)))
+    (patchset,) = read_patchsets(tmp_path)
+    assert patchset.patches[0].values == values
