@@ -56,7 +56,7 @@ def command(
         Option(metavar="TEXT", help="A name in the legend: for each result, then each overlay."),
     ] = None,
     overlay: Annotated[
-        list[str] | None, Option(metavar="GRAPH", help="A published curve: FILE:TGraph or a table.")
+        list[str] | None, Option(metavar="GRAPH", help="A published curve, such as FILE:TGraph.")
     ] = None,
     out: Annotated[
         list[Path] | None, Option(metavar="FILE", help="By default RESULT-KIND.png and .pdf.")

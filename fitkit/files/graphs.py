@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from fitkit.arrays import Floats, finite_array
 from fitkit.errors import FitkitError
-from fitkit.files import root
+from fitkit.files import hepdata, root
 from fitkit.files.paths import PathLike, format_suffix, split_source
+from fitkit.files.read import FORMATS, read
 from fitkit.files.tables import read_table
 
 
@@ -23,12 +25,13 @@ class Graph:
 
 
 def read_graph(source: PathLike) -> Graph:
-    """Read a TGraph of any kind, or two columns of a text table.
+    """Read a curve: a TGraph of any kind, a HEPData table, or two columns of numbers.
 
     Parameters
     ----------
     source
-        "file.root:graph", a table of two columns, or "table.csv:x,y" to choose and order them.
+        "file.root:graph"; "hepdata.yaml:variable", whose independent variable is x; a NumPy file
+        or a text table of two columns; or "table.csv:x,y" to choose and order the columns.
 
     Returns
     -------
@@ -37,7 +40,6 @@ def read_graph(source: PathLike) -> Graph:
 
     Examples
     --------
-    >>> from pathlib import Path
     >>> from tempfile import TemporaryDirectory
     >>> with TemporaryDirectory() as folder:
     ...     path = Path(folder, "limit.txt")
@@ -47,8 +49,22 @@ def read_graph(source: PathLike) -> Graph:
     (array([0.5 , 0.25]), 'dm2')
     """
     path, name = split_source(source)
-    if format_suffix(path) != ".root":
-        return _from_table(source)
+    kind = FORMATS.get(format_suffix(path))
+    if kind == "root":
+        return _from_root(path, name)
+    if kind == "hepdata":
+        x, y = hepdata.curve(path, name)
+        points = finite_array([x.values, y.values], f"The curve {source}")
+        return Graph(points[0], points[1], x_label=x.title, y_label=y.title)
+    if kind == "numpy":
+        points = finite_array(read(source), f"The curve {source}")
+        if points.shape[1:] != (2,):
+            raise FitkitError(f"{source} has shape {points.shape}. Save a curve as (points, 2).")
+        return Graph(points[:, 0], points[:, 1])
+    return _from_table(path, name)
+
+
+def _from_root(path: Path, name: str | None) -> Graph:
     with root.open_root(path) as top:
         key, kind, _ = root.find(top, path, name)
         if not re.fullmatch(root.GRAPH, kind):
@@ -63,13 +79,13 @@ def read_graph(source: PathLike) -> Graph:
         return Graph(coordinates("x"), coordinates("y"), z, root.title_of(graph), x_label, y_label)
 
 
-def _from_table(source: PathLike) -> Graph:
-    path, name = split_source(source)
+def _from_table(path: Path, name: str | None) -> Graph:
     table = read_table(path)
     columns = (
         [table.column(part.strip()) for part in name.split(",")] if name else range(table.width)
     )
     if len(columns) != 2:
+        source = f"{path}:{name}" if name else path
         raise FitkitError(
             f"{source} gives {len(columns)} column(s). Choose x and y by name or position, as in "
             f"'{path}:0,1'."

@@ -51,6 +51,32 @@ def load(path: Path) -> tuple[dict[str, Any], list[Any]]:
 def from_hepdata(path: Path, name: str | None) -> Binned:
     """The dependent variable with this name or position, or one of its errors after a slash."""
     variables, independent = load(path)
+    return _named(variables, independent, path, name)
+
+
+def curve(path: Path, name: str | None) -> tuple[Binned, Binned]:
+    """The independent variable and a dependent one, with their rows in the table's own order."""
+    variables, independent = load(path)
+    with reading(path, "a HEPData table"):
+        has_points = all("value" in row for axis in independent for row in axis["values"])
+    if len(independent) != 1 or not has_points:
+        raise FitkitError(
+            f"{path} is no curve. Give a table with one independent variable, and a value of it "
+            "in each row."
+        )
+    x = arrange(independent[0], [], f"The independent variable of {path}")
+    y = _named(variables, [], path, name)
+    if x.shape != y.shape:
+        raise FitkitError(
+            f"{path} has {x.values.size} values of {x.title!r}, but {y.values.size} of "
+            f"{y.title!r}. Give every variable one value a row."
+        )
+    return x, y
+
+
+def _named(
+    variables: dict[str, Any], independent: list[Any], path: Path, name: str | None
+) -> Binned:
     spellings = {str(position): known for position, known in enumerate(variables)}
     spellings |= {known: known for known in variables}
     # Names and labels may have slashes of their own.

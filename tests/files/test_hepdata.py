@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from fitkit import Dataset, Model, Parameter
 from fitkit.errors import FitkitError
 from fitkit.files.contents import list_contents
+from fitkit.files.graphs import read_graph
 from fitkit.files.read import read, read_array
 from fitkit.model.derived import in_data_order
 from fitkit.model.model_files import matrix_on_bins
@@ -228,3 +229,24 @@ def test_bin_numbers_may_count_the_rows_of_a_falling_table(table):
     assert_array_equal(
         in_data_order(model(covariance=read_array(path)), data).covariance.values, MATRIX
     )
+
+
+def test_a_curve_keeps_the_order_of_its_points(table):
+    path = table({"limit": [4, 5, 6], "other": [7, 8, 9]}, mass=[1, 3, 2])
+    graph = read_graph(f"{path}:limit")
+    assert_array_equal([graph.x, graph.y], [[1, 3, 2], [4, 5, 6]])
+    assert (graph.x_label, graph.y_label) == ("mass [GeV]", "limit [GeV]")
+
+
+@pytest.mark.parametrize(
+    ("limit", "independent", "message"),
+    [
+        ([4, 5], {"mass": [(0, 1), (1, 2)]}, "is no curve"),
+        ([4, 5], {"mass": [1, 2], "width": [1, 2]}, "is no curve"),
+        ([4, 5], {"mass": [1, 2, 3]}, "one value a row"),
+        ([4, "-"], {"mass": [1, 2]}, "must be finite"),
+    ],
+)
+def test_a_table_that_is_no_curve(table, limit, independent, message):
+    with pytest.raises(FitkitError, match=message):
+        read_graph(table({"limit": limit}, **independent))

@@ -193,3 +193,11 @@ def test_a_pyroot_histogram_is_read_with_its_buffer_emptied(monkeypatch):
         uproot, "from_pyroot", lambda h: uproot.to_writable((h.contents, np.arange(3.0)))
     )
     assert_array_equal(read_array(TH1()), [3, 4])
+
+
+def test_a_curve_in_a_numpy_file(tmp_path):
+    np.savez(tmp_path / "c.npz", curve=[[3, 5], [1, 7], [2, 6]], flat=[1, 2])
+    graph = read_graph(f"{tmp_path}/c.npz:curve")
+    assert_array_equal([graph.x, graph.y], [[3, 1, 2], [5, 7, 6]])
+    with pytest.raises(FitkitError, match=r"as \(points, 2\)"):
+        read_graph(f"{tmp_path}/c.npz:flat")
