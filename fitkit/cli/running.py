@@ -8,12 +8,12 @@ from typing import Any
 
 from fitkit.errors import FitkitError
 from fitkit.execution.checkpoint import Checkpoint
-from fitkit.files.writing import require_writable
+from fitkit.files.writing import require_suffix, require_writable
 from fitkit.progress import Task
 from fitkit.scan.result import ScanResult
 from fitkit.store.cards.card import Card
 from fitkit.store.container import RESULT_FORMAT, stored_format
-from fitkit.store.results import require_root_suffix, save_result, with_inputs
+from fitkit.store.results import save_result, with_inputs
 
 
 def run_scan(
@@ -64,7 +64,7 @@ def save(
 
 def checkpoint_path(result: Path, given: Path | None) -> Path:
     """Where the toys of a result are kept."""
-    require_root_suffix(result)
+    require_suffix(result, ".root", "The result")
     path = given.expanduser() if given else result.with_suffix(".ckpt")
     if path.resolve() == result.resolve():
         raise FitkitError(f"{path} is named as both result and checkpoint. Give each its own file.")

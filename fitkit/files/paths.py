@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
+from typing import IO, Any
 
 from fitkit.errors import FitkitError, unknown_name
 
@@ -47,7 +48,21 @@ def existing_file(path: PathLike) -> Path:
 
 def format_suffix(path: Path) -> str:
     """The suffix that tells the format, in lower case: '.csv' for 'a.CSV.gz'."""
-    return (Path(path.stem) if path.suffix.lower() in COMPRESSION else path).suffix.lower()
+    return _uncompressed(path).suffix.lower()
+
+
+def file_stem(path: Path) -> str:
+    """A file's name without the suffixes of its format and its compression."""
+    return _uncompressed(path).stem
+
+
+def _uncompressed(path: Path) -> Path:
+    return Path(path.stem) if path.suffix.lower() in COMPRESSION else path
+
+
+def open_file(path: Path, mode: str, **options: str) -> IO[Any]:
+    """As `open`, through the compression that the file's suffix names."""
+    return import_module(COMPRESSION.get(path.suffix.lower(), "io")).open(path, mode, **options)
 
 
 @contextmanager
@@ -67,8 +82,10 @@ def reading(place: object, kind: str) -> Iterator[None]:
 
 def read_text(path: Path, max_characters: int = 500_000_000) -> str:
     """The text of a UTF-8 file, which may be compressed. Other bytes become U+FFFD."""
-    opener = import_module(COMPRESSION.get(path.suffix.lower(), "io")).open
-    with reading(path, "text"), opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+    with (
+        reading(path, "text"),
+        open_file(path, "rt", encoding="utf-8-sig", errors="replace") as file,
+    ):
         text: str = file.read(max_characters + 1)
     if len(text) > max_characters:
         raise FitkitError(

@@ -49,6 +49,12 @@ def require_writable(path: PathLike, *, overwrite: bool = False) -> Path:
     return file
 
 
+def require_suffix(path: PathLike, suffix: str, what: str) -> None:
+    """Refuse a name by which readers would not know a file's format."""
+    if not expanded(path).lower().endswith(suffix):
+        raise FitkitError(f"{what} is to be saved as {path}. End its name in {suffix}.")
+
+
 @contextmanager
 def atomic_write(path: PathLike, *, overwrite: bool = False, keep: bool = False) -> Iterator[Path]:
     """A temporary path with the same suffix, which takes the place of `path` once it is written.

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.files.paths import PathLike, existing_file
-from fitkit.files.writing import atomic_write
+from fitkit.files.writing import atomic_write, require_suffix
 from fitkit.likelihood.costs.function import CostFunction
 from fitkit.model.experiment import COUNTED_FORMS, Experiment
 from fitkit.model.fingerprint import fingerprint
@@ -17,10 +17,7 @@ from fitkit.model.weights import READINGS
 from fitkit.store.cards.assembly import Assembler, as_constraint
 from fitkit.store.cards.description import AnalysisSpec, ExperimentSpec, ParameterSpec
 from fitkit.store.cards.spec import checked
-from fitkit.store.container import (
-    EXCHANGE_FORMAT,
-    require_header,
-)
+from fitkit.store.container import EXCHANGE_FORMAT, require_header
 from fitkit.store.exchange_layout import described_limits, write_experiments
 from fitkit.store.gridding import on_grid
 
@@ -128,8 +125,7 @@ def save_exchange(cost: CostFunction, path: PathLike, *, overwrite: bool = False
     """
     if not isinstance(cost, CostFunction):
         raise FitkitError(f"The cost is a {type(cost).__name__}. Give a CostFunction, then a path.")
-    if Path(path).suffix.lower() != ".root":
-        raise FitkitError(f"The exchange file is to be {path}. End its name in .root.")
+    require_suffix(path, ".root", "The exchange file")
     with atomic_write(path, overwrite=overwrite) as temporary:
         experiments = {}
         constraints = {}

@@ -15,7 +15,7 @@ import yaml
 
 from fitkit.errors import FitkitError, FitkitWarning
 from fitkit.files.paths import PathLike
-from fitkit.files.writing import atomic_write
+from fitkit.files.writing import atomic_write, require_suffix
 from fitkit.model.parameter import Parameter, mesh
 from fitkit.scan.distribution import listed_levels
 from fitkit.scan.regions.region import Interval
@@ -90,8 +90,7 @@ def export_hepdata(
     ...     archive.getnames()
     ['intervals_90_cl.yaml', 'submission.yaml', 'surfaces.yaml']
     """
-    if not str(path).lower().endswith(".tar.gz"):
-        raise FitkitError(f"The submission is to be {path}. End its name in .tar.gz.")
+    require_suffix(path, ".tar.gz", "The submission")
     if isinstance(result, ScanResult):
         tables = _scan_tables(result, [scan_outline(result, level) for level in levels(result, cl)])
     else:

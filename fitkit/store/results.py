@@ -11,7 +11,7 @@ import numpy as np
 from fitkit.errors import FitkitError
 from fitkit.files.paths import PathLike, existing_file
 from fitkit.files.root import keeping_open, open_root
-from fitkit.files.writing import atomic_write
+from fitkit.files.writing import atomic_write, require_suffix
 from fitkit.model.parameter import Parameter
 from fitkit.scan.distribution import significance_level
 from fitkit.scan.result import ScanResult
@@ -74,7 +74,7 @@ def save_result(
             f"The result is a {type(result).__name__}. Give a ScanResult first. Keep a sensitivity "
             "or CLs with export_hepdata(bands, path), or as JSON with bands.to_dict()."
         )
-    require_root_suffix(path)
+    require_suffix(path, ".root", "The result")
     chosen = levels(result, cl)
     for level in chosen:
         significance_level(level)  # refuses what is no probability
@@ -146,12 +146,6 @@ def with_inputs(result: ScanResult, cost: "CostFunction") -> ScanResult:
         _require_inputs(result.settings, cost, "The result")
         return result
     return replace(result, settings={**result.settings, "inputs": _hash(cost)})
-
-
-def require_root_suffix(path: PathLike) -> None:
-    """Refuse a name by which neither ROOT nor fitkit would know the file."""
-    if Path(path).suffix.lower() != ".root":
-        raise FitkitError(f"The result is to be saved as {path}. End its name in .root.")
 
 
 def _hash(cost: "CostFunction") -> str:

@@ -1,7 +1,6 @@
 """Reading a card, and running what it describes."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import ceil
@@ -10,7 +9,7 @@ from typing import Any
 
 from fitkit.arrays import Floats
 from fitkit.errors import FitkitError, unknown_name
-from fitkit.files.paths import PathLike, existing_file, expanded
+from fitkit.files.paths import PathLike, existing_file, expanded, file_stem
 from fitkit.likelihood.costs.function import CostFunction
 from fitkit.likelihood.fits.result import FitResult
 from fitkit.model.parameter import Parameter, checked_values, position
@@ -63,7 +62,7 @@ class Card:
     @property
     def stem(self) -> str:
         """What the names of its figures start with."""
-        return self.path.stem
+        return file_stem(self.path)
 
     def fit(self, *, fixed: Mapping[str, float] | None = None, minos: bool = True) -> FitResult:
         """Find the best fit, as `fitkit fit` does.
@@ -211,8 +210,7 @@ def read_card(path: PathLike) -> Card:
     studies = {
         name: _study_keys(assembler, cost, name, table) for name, table in spec.studies().items()
     }
-    stem = re.sub(r"(?i)\.toml(\.\w+)?$", "", file.name)  # a card may be compressed
-    output = Path(locate(spec.scan.output or f"{stem}-scan.root"))
+    output = Path(locate(spec.scan.output or f"{file_stem(file)}-scan.root"))
     return Card(file, cost, fixed, over or None, output, spec.scan, studies)
 
 

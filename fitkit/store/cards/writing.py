@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fitkit.errors import FitkitError
 from fitkit.files.paths import PathLike
-from fitkit.files.writing import atomic_write, require_writable
+from fitkit.files.writing import atomic_write, require_suffix, require_writable
 from fitkit.likelihood.costs.function import CostFunction
 from fitkit.store.cards.card import nuisances_among
 from fitkit.store.cards.schema import ScanSpec
@@ -86,8 +86,7 @@ def write_card(
     """
     import tomlkit
 
-    if Path(path).suffix.lower() != ".toml":
-        raise FitkitError(f"The card is to be {path}. End its name in .toml.")
+    require_suffix(path, ".toml", "The card")
     card = require_writable(path, overwrite=overwrite)
     checked(ScanSpec, scan, "The scan's settings")
     if not isinstance(cost, CostFunction):

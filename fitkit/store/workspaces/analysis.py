@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fitkit.files.paths import PathLike, existing_file
+from fitkit.files.paths import PathLike, existing_file, file_stem
 from fitkit.likelihood.costs.function import CostFunction
 from fitkit.model.parameter import Parameter
 from fitkit.scan.result import ScanResult
 from fitkit.store.cards.card import Card
 from fitkit.store.cards.schema import ScanSpec
 from fitkit.store.workspaces.contents import Workspace
-from fitkit.store.workspaces.documents import file_stem
 from fitkit.store.workspaces.modifiers import McConstraint
 from fitkit.store.workspaces.patches import Patch, PatchSource, read_patches
 from fitkit.store.workspaces.ranges import nodes_about_fit, visible_strength

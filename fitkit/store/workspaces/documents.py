@@ -3,16 +3,13 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Mapping
-from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from fitkit.errors import FitkitError
-from fitkit.files.paths import COMPRESSION, PathLike, existing_file, format_suffix, reading
+from fitkit.files.paths import PathLike, existing_file, format_suffix, open_file, reading
 
 MAX_BYTES = 500_000_000  # once unpacked
 MAX_NESTING = 200  # which is the parser's own limit; a workspace has 9 levels
@@ -38,8 +35,7 @@ def load(source: JsonSource, what: str) -> Document:
             f"{path} is in a format of ROOT's, and workspaces are read from pyhf's JSON. Convert "
             "HistFactory's XML with `pyhf xml2json FILE.xml --output-file workspace.json`."
         )
-    opener = import_module(COMPRESSION.get(path.suffix.lower(), "io")).open
-    with reading(path, "JSON"), opener(path, "rb") as file:
+    with reading(path, "JSON"), open_file(path, "rb") as file:
         return parse(file.read(MAX_BYTES + 1), str(path))
 
 
@@ -63,11 +59,6 @@ def require_size(size: int, place: str) -> None:
             f"{place} has over {MAX_BYTES:,} bytes of JSON, which is the limit. Write it without "
             "indentation, or split a patchset in two."
         )
-
-
-def file_stem(path: Path) -> str:
-    """A file's name without .json and the suffix of its compression."""
-    return re.sub(r"(?i)\.json(\.\w+)?$", "", path.name)
 
 
 def digest(content: Any, algorithm: str = "sha256") -> str:

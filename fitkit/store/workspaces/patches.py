@@ -11,8 +11,8 @@ import jsonpatch
 import jsonpointer
 
 from fitkit.errors import FitkitError
-from fitkit.files.paths import PathLike, choose, expanded, format_suffix, split_source
-from fitkit.store.workspaces.documents import Document, digest, file_stem, load, require_size
+from fitkit.files.paths import PathLike, choose, expanded, file_stem, format_suffix, split_source
+from fitkit.store.workspaces.documents import Document, digest, load, require_size
 from fitkit.store.workspaces.schema import PatchsetSpec, is_patchset, validated
 
 MAX_OPERATIONS = 100_000  # of one patch

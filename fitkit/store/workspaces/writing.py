@@ -3,14 +3,13 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fitkit.arrays import Floats, Ints
 from fitkit.errors import FitkitError
-from fitkit.files.paths import COMPRESSION, PathLike
+from fitkit.files.paths import PathLike, open_file
 from fitkit.files.writing import atomic_write
 from fitkit.likelihood.costs.function import CostFunction
 from fitkit.likelihood.nuisances.variables import Variable
@@ -94,10 +93,11 @@ def write_workspace(
         "version": VERSION,
     }
     Workspace(Document(content, "The new workspace"), None)  # refuses names that clash
-    with atomic_write(path, overwrite=overwrite) as temporary:
-        opener = import_module(COMPRESSION.get(temporary.suffix.lower(), "io")).open
-        with opener(temporary, "wt", encoding="utf-8") as file:
-            file.write(json.dumps(content))
+    with (
+        atomic_write(path, overwrite=overwrite) as temporary,
+        open_file(temporary, "wt", encoding="utf-8") as file,
+    ):
+        file.write(json.dumps(content))
 
 
 def _regions(cost: CostFunction) -> Iterator[_Region]:

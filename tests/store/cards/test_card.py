@@ -74,6 +74,7 @@ def test_a_card_as_people_save_it(tmp_path):
     card = read_card(tmp_path / "a.TOML.gz")
     assert card.cost(**POINT) == cost()(**POINT)
     assert (card.settings.n_toys, card.output.name) == (200, "a-scan.root")
+    assert card.stem == "a"
 
 
 @pytest.mark.parametrize(
