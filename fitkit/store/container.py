@@ -20,7 +20,7 @@ HEADER = "fitkit"  # the name of the text
 RESULT_FORMAT = "fitkit result"
 EXCHANGE_FORMAT = "fitkit exchange"
 # Every earlier version is read too. Result 2 may have points beyond the nodes and inside cells.
-# Exchange 2 may have samples, and nuisances that are scanned or fixed.
+# Exchange 2 may have samples, scanned or fixed nuisances, weighted data and labels of values.
 VERSIONS = {RESULT_FORMAT: 2, EXCHANGE_FORMAT: 2}
 BASKET = 2**22  # numbers of one branch that are written at a time
 MAX_NAME_LENGTH = 60

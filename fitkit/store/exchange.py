@@ -70,7 +70,10 @@ def open_exchange(
     spec = checked(AnalysisSpec, require_header(file, EXCHANGE_FORMAT), file)
     experiments = {}
     for name, experiment in spec.experiments.items():
-        update: dict[str, Any] = {"parameters": _changed_parameters(spec, experiment, changes)}
+        update: dict[str, Any] = {
+            "parameters": _changed_parameters(spec, experiment, changes),
+            "errors_in_data_unit": True,  # which the format requires
+        }
         if experiment.data_weights is None and experiment.form in COUNTED_FORMS:
             update["data_weights"] = data_weights
         renamed = label if label and len(spec.experiments) == 1 else name

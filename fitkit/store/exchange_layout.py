@@ -17,17 +17,14 @@ from fitkit.model.parameter import Parameter
 from fitkit.model.samples.composition import Component
 from fitkit.store.cards.description import ExperimentSpec
 from fitkit.store.cards.spec import channel_table
-from fitkit.store.container import (
-    EXCHANGE_FORMAT,
-    MAX_ROOT_AXES,
-    RootWriter,
-    create,
-)
+from fitkit.store.container import EXCHANGE_FORMAT, MAX_ROOT_AXES, RootWriter, create
 from fitkit.store.described_samples import SampleDescriber
 
-# The keys of an experiment that version 1 lacks. A file without them is marked as that version, so
-# that every fitkit reads it.
-LATER_KEYS = frozenset({"samples", "scanned_nuisances", "fixed_nuisances"})
+# The keys of an experiment or its parameters that version 1 lacks. A file without them is marked as
+# that version, so that the other experiment can read it with any fitkit.
+LATER_KEYS = frozenset(
+    {"samples", "scanned_nuisances", "fixed_nuisances", "data_weights", "value_labels"}
+)
 
 
 def write_experiments(
@@ -42,8 +39,12 @@ def write_experiments(
             for label, experiment in experiments.items()
         }
         header = {"experiments": described, "constraints": constraints, "shared": shared}
-        is_first_version = all(LATER_KEYS.isdisjoint(keys) for keys in described.values())
+        is_first_version = all(map(_fits_first_version, described.values()))
         file.header(EXCHANGE_FORMAT, _without_empty(header), 1 if is_first_version else None)
+
+
+def _fits_first_version(experiment: dict[str, Any]) -> bool:
+    return all(map(LATER_KEYS.isdisjoint, [experiment, *experiment["parameters"].values()]))
 
 
 class _ExperimentWriter:

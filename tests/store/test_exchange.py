@@ -1,7 +1,9 @@
+import json
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import uproot
 from analysis_files import AMPLITUDE, COUNTS, EDGES, FRACTIONAL, GRID, SLOPE, cost, predict
 
 from fitkit import (
@@ -156,3 +158,21 @@ def test_an_open_last_bin_comes_back(tmp_path):
     )
     for stored in (read_card(card).cost, load_exchange(tmp_path / "a-inputs.root")):
         assert stored.experiments[0].data.axes[0].edges.tolist() == [0, 1, 2, np.inf]
+
+
+def test_the_errors_of_a_freely_scaled_prediction_are_in_the_unit_of_the_data(tmp_path):
+    shapes = GRID / 1000
+    shifts = COUNTS / 10
+    experiment = {
+        "parameters": {p.name: {"nodes": p.nodes.tolist(), "limits": p.limits} for p in BOTH},
+        "data": {"near": COUNTS.tolist()},
+        "expected": {"near": shapes.tolist()},
+        "sources": {"flux": shifts.tolist()},
+        "free_normalisations": 0,
+    }
+    header = {"format": "fitkit exchange", "version": 1, "experiments": {"far": experiment}}
+    with uproot.recreate(tmp_path / "theirs.root") as top:
+        top["fitkit"] = json.dumps(header)
+    model = Model.from_grid(BOTH, shapes, sources={"flux": shifts})
+    ours = CostFunction(model, COUNTS, free_normalisations=0, errors_in_data_unit=True)
+    assert load_exchange(tmp_path / "theirs.root")(0.4, 0.3) == pytest.approx(ours(0.4, 0.3))

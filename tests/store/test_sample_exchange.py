@@ -251,6 +251,14 @@ def test_files_of_samples_combine_by_the_names_of_their_nuisances(tmp_path):
 
 
 def test_only_a_file_that_needs_it_has_the_second_version(tmp_path):
-    costs = [CostFunction(Model.from_grid([MASS], PEAKS), COUNTS), cost_of(), nuisances_of_a_grid()]
+    grid = Model.from_grid([MASS], PEAKS)
+    sign = Parameter("sign", [-1, 1], discrete=True, value_labels={-1: "Minus", 1: "Plus"})
+    costs = [
+        CostFunction(grid, COUNTS),
+        cost_of(),
+        nuisances_of_a_grid(),
+        CostFunction(grid, COUNTS, data_weights=2),
+        CostFunction(Model.from_grid([sign], PEAKS[:2]), COUNTS),
+    ]
     files = [save_exchange(cost, tmp_path / f"{i}.root") for i, cost in enumerate(costs)]
-    assert [read_header(file)["version"] for file in files] == [1, 2, 2]
+    assert [read_header(file)["version"] for file in files] == [1, 2, 2, 2, 2]
