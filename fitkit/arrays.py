@@ -34,7 +34,8 @@ def real_array(values: ArrayLike, what: str) -> Floats:
             raise TypeError("it is complex")
         array = np.array(values, dtype=float, order="C")
     except (TypeError, ValueError) as error:
-        raise FitkitError(f"{what} must be an array of real numbers: {error}.") from error
+        cause = "the rows differ in length" if "inhomogeneous" in str(error) else error
+        raise FitkitError(f"{what} must be an array of real numbers: {cause}.") from error
     if isinstance(values, np.ma.MaskedArray):
         array[np.ma.getmaskarray(values)] = np.nan
     return array

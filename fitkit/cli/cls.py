@@ -54,8 +54,6 @@ def command(
     """
     if not test > 0:
         raise FitkitError(f"--test is {test:g}. Give a positive strength.")
-    if len(options.poi or ()) > 1:
-        raise FitkitError(f"--poi is {options.poi}, and a limit is on one parameter. Give one.")
     if toys is None:
         _refuse({"--seed": seed, "--checkpoint": checkpoint}, "toys. Add --toys N")
     with task("Finding limits") as update:
@@ -93,6 +91,6 @@ def command(
 
 
 def _refuse(options: dict[str, object], purpose: str) -> None:
-    given = [name for name, value in options.items() if value]
+    given = [name for name, value in options.items() if value is not None]
     if given:
         raise FitkitError(f"{given[0]} is for {purpose}.")

@@ -156,3 +156,15 @@ def test_processes_share_a_folder_of_patches_and_survive_a_bad_one(run, signal_l
 def test_mistakes_get_one_message(line, message, run):
     save("other.json", background_only() | {"observations": [{"name": "region", "data": [1]}]})
     assert message in run(line, status=1)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"cls {ONE_SIGNAL} --seed 0", "--seed is for toys"),
+        (f"cls {ONE_SIGNAL} --poi mu --poi rate", "one strength"),
+        (f"study {ONE_SIGNAL} cls --poi mu --poi rate", "one strength"),
+    ],
+)
+def test_no_option_is_passed_over(run, line, message):
+    assert message in run(line, 1)

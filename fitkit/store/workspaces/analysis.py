@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fitkit.errors import FitkitError
 from fitkit.files.paths import PathLike, existing_file, file_stem
 from fitkit.likelihood.costs.function import CostFunction
 from fitkit.model.parameter import Parameter
@@ -42,6 +43,10 @@ class Choices(NamedTuple):
 
     def signal_cost(self, workspace: Workspace) -> CostFunction:
         """The cost of a signal strength that runs from 0 without end, whatever its bounds were."""
+        if len(self.poi) > 1:
+            raise FitkitError(
+                f"--poi is {list(self.poi)}, and a signal has one strength. Give one."
+            )
         name = self.poi[0] if self.poi else usual_poi(workspace)
         nodes = [0, visible_strength(workspace, name)]  # from which the fitter takes its steps
         return self.cost(workspace, [Parameter(name, nodes, limits=(0, None))])
