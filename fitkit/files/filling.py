@@ -28,7 +28,7 @@ class Filler:
         import boost_histogram as bh
 
         if not isinstance(bins, Mapping) or not bins:
-            raise FitkitError(f"bins is {bins!r}. Give the branch of each axis with its edges.")
+            raise FitkitError(f"bins is {bins!r}. Give edges for each branch, under its name.")
         self._names = list(bins)
         self._even: dict[int, Floats] = {}
         axes = list(bins.values())

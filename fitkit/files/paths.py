@@ -51,9 +51,9 @@ def format_suffix(path: Path) -> str:
     return _uncompressed(path).suffix.lower()
 
 
-def file_stem(path: Path) -> str:
-    """A file's name without the suffixes of its format and its compression."""
-    return _uncompressed(path).stem
+def file_stem(path: Path, suffix: str) -> str:
+    """A file's name without this suffix, if it has it, and without that of its compression."""
+    return _uncompressed(path).stem if format_suffix(path) == suffix else path.name
 
 
 def _uncompressed(path: Path) -> Path:

@@ -62,7 +62,7 @@ class Card:
     @property
     def stem(self) -> str:
         """What the names of its figures start with."""
-        return file_stem(self.path)
+        return file_stem(self.path, ".toml")
 
     def fit(self, *, fixed: Mapping[str, float] | None = None, minos: bool = True) -> FitResult:
         """Find the best fit, as `fitkit fit` does.
@@ -210,7 +210,8 @@ def read_card(path: PathLike) -> Card:
     studies = {
         name: _study_keys(assembler, cost, name, table) for name, table in spec.studies().items()
     }
-    output = Path(locate(spec.scan.output or f"{file_stem(file)}-scan.root"))
+    stem = file_stem(file, ".toml")
+    output = Path(locate(spec.scan.output or f"{stem}-scan.root"))
     return Card(file, cost, fixed, over or None, output, spec.scan, studies)
 
 

@@ -118,4 +118,4 @@ def workspace_card(path: PathLike, patch: PatchSource | None, choices: Choices) 
 def result_stem(workspace: Path, patches: Sequence[Patch]) -> str:
     """What the names of results start with. A patch's name is a user's text, and no path."""
     names = [re.sub(r"[^\w.+-]", "_", patch.name) for patch in patches]
-    return "-".join([file_stem(workspace), *names])
+    return "-".join([file_stem(workspace, ".json"), *names])

@@ -173,7 +173,7 @@ def _value(text: str) -> float | str:
 
 
 def _stem(path: Path) -> str:
-    return re.sub(r"^patch[._]", "", file_stem(path))
+    return re.sub(r"^patch[._]", "", file_stem(path, ".json"))
 
 
 def _is_operation(item: Any) -> bool:

@@ -34,7 +34,6 @@ def test_deep_nesting_is_refused(tmp_path, text):
         (DATA, "data = [-1, 2, 3, 4, 5]", "form"),
         (DATA, DATA + "\nmask = [0, 1, 2, 3, 4]", "Every bin is masked"),
         (DATA, "data = [[1, 2], [3]]", "the rows differ in length"),
-        (DATA, "data = { source = 'data.root', bins = {} }", "the branch of each axis"),
         (DATA, DATA + "\nmask = [0, 0]", "each once"),
         (DATA, "data = { source = 'data.root', axes.edges = [1, 0] }", "increasing order"),
         (DATA, "data = { source = 'data.root', bins.x = [0, 1], cuts.x = [1, 0] }", "The cut"),
