@@ -7,7 +7,7 @@ import pytest
 import rich.console
 from reference import counting
 
-from fitkit import CostFunction, FCScanner, Model, Parameter, ToyFactory
+from fitkit import CostFunction, Factor, FCScanner, Model, Parameter, Sample, ToyFactory
 from fitkit.printing import Table, as_html, as_text, rounded
 
 ODD = "<b>a&b</b> [red]x[/blue] :smile: $\\nu$"
@@ -114,3 +114,17 @@ def test_a_scan_prints_all_its_toys():
     result = FCScanner(cost, ToyFactory(cost, seed=1)).scan(500, over={"signal": [0, 4, 8]})
     assert result.total_toys > 1500
     assert f"further points with {result.total_toys:,} toys" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("template", "value", "error"), [(1e8, "4.00e-06", "2.0e-07"), (2, "200", "10")]
+)
+def test_a_free_factor_is_rounded_to_its_error(template, value, error):
+    # The second bin alone measures the factor, as 400 ± 20 events.
+    samples = [
+        Sample("signal", [1, 0], scale="signal"),
+        Sample("background", [0, template], variations={"rate": Factor()}),
+    ]
+    model = Model.from_samples([Parameter("signal", [0, 10, 20], limits=(0, 20))], samples)
+    last_row = str(CostFunction(model, [9, 400]).fit(minos=False)).splitlines()[-1]
+    assert last_row.split() == ["rate", value, error]

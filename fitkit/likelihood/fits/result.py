@@ -163,9 +163,9 @@ def _summary(fit: FitResult) -> list[Part]:
         for name, pull in fit.source_pulls.items()
     ]
     factors = [
-        [name, rounded(fit.nuisance_values[name], 0.001), _error_text(fit.nuisance_errors[name])]
+        _factor_row(fit, name)
         for name in fit.covariance_names[len(fit.varied) + len(sources) :]
-        if not name.endswith("]")
+        if not name.endswith("]")  # the factors for each bin are too many to list
     ]
     return [
         f"Best fit: -2 ln L = {fit.fval:z.3f} ({'; '.join(remarks)})",
@@ -174,6 +174,11 @@ def _summary(fit: FitResult) -> list[Part]:
         Table(["Source", "Pull (sigmas)", "Error"], sources),
         Table(["Free factor", "Value", "Error"], factors),
     ]
+
+
+def _factor_row(fit: FitResult, name: str) -> list[str]:
+    error = fit.nuisance_errors[name]
+    return [name, rounded(fit.nuisance_values[name], error), _error_text(error)]
 
 
 def _parameter_table(fit: FitResult) -> Table:
