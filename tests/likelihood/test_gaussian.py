@@ -15,6 +15,7 @@ from fitkit import (
     GaussianCost,
     Model,
     Parameter,
+    Sample,
     ToyFactory,
     combine,
 )
@@ -183,3 +184,12 @@ def test_a_covariance_on_other_bins_than_the_data_is_refused():
     ) == pytest.approx(5)
     with pytest.raises(FitkitError, match="covariance"):
         GaussianCost(model, Dataset([1, 3], edges=[0.5, 2, 3]), covariance=matrix)
+
+
+def test_a_covariance_on_the_nodes_needs_a_grid_in_every_parameter():
+    # Past the last node of the scale, the covariance would silently stay as it is there.
+    scale = Parameter("scale", [0, 1, 2], limits=(0, None))
+    sample = Sample("signal", [counts(x) for x in X.nodes], scale="scale")
+    model = Model.from_samples([scale, X], [sample])
+    with pytest.raises(FitkitError, match="a function of 'scale'"):
+        GaussianCost(model, DATA, covariance=np.broadcast_to(MATRIX, (3, 5, 5, 5)))

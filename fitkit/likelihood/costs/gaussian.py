@@ -90,10 +90,11 @@ def _with_total_covariance(experiment: Experiment, covariance: FieldLike | Sourc
     model = experiment.model
     matrix = matrix_on_bins(covariance, model.parameters, experiment.data)
     total = field(matrix, model.parameters, (model.bins, model.bins), "The χ²'s covariance")
-    if total.on_nodes and not model.on_nodes:
+    unbounded = [p.name for p in model.parameters if p.name not in model.gridded_axes]
+    if total.on_nodes and unbounded:
         raise FitkitError(
-            "The χ²'s covariance is given on the nodes, but the model is a function. "
-            "Give the covariance as a function too."
+            "The χ²'s covariance is given on the nodes, but the model is a function of "
+            f"{unbounded[0]!r}, and fits go past its nodes. Give the covariance as a function too."
         )
     return experiment._replace(total=total, model=suited_to_covariance(model, total))
 
