@@ -157,6 +157,7 @@ class Model:
         <Model of ['signal']: 2 bins>
         """
         checked_parameters = _checked_parameters(parameters)
+        _require_known_options(systematics, ["interpolation"])
         if is_function(expected):
             raise FitkitError("The expected counts are a function. Use Model.from_function.")
         reader = ModelReader(checked_parameters)
@@ -206,6 +207,7 @@ class Model:
         <Model of ['signal']: 2 bins>
         """
         checked_parameters = _checked_parameters(parameters)
+        _require_known_options(systematics, ["interpolation"])
         if not callable(predict):
             raise FitkitError(
                 f"predict is a {type(predict).__name__}. Use Model.from_grid for that."
@@ -288,11 +290,12 @@ class Model:
         <Model of ['rate']: 2 bins>
         """
         checked_parameters = _checked_parameters(parameters)
+        _require_known_options(systematics, SampleOptions._fields)
         options = SampleOptions(
             mc_errors=mc_errors,
             mc_constraint=mc_constraint,
             nuisances=nuisances or {},
-            correlations=correlations or {},
+            correlations=correlations,
             sample_covariance=sample_covariance,
             clip_samples=clip_samples,
             channels=channels,
@@ -381,13 +384,17 @@ def _fields(expected: Field, covariance: Field | None, sources: Mapping[str, Fie
     return [expected, covariance, *sources.values()]
 
 
+def _require_known_options(systematics: Mapping[str, Any], others: Sequence[str]) -> None:
+    """Refuse a misspelt keyword. `others` are the constructor's, besides the systematics."""
+    for key in systematics:
+        if key not in Systematics.__annotations__:
+            raise unknown_name("option", key, [*Systematics.__annotations__, *others])
+
+
 def _checked_parts(
     expected: Field, systematics: Mapping[str, Any], requested: Interpolation
 ) -> dict[str, Any]:
     """The attributes of a model but its binning, from systematics that are flat already."""
-    unknown = [key for key in systematics if key not in Systematics.__annotations__]
-    if unknown:
-        raise unknown_name("option", unknown[0], [*Systematics.__annotations__, "interpolation"])
     parameters = expected.parameters
     (bins,) = expected.shape
     if not 0 < bins <= MAX_BINS:

@@ -280,10 +280,17 @@ def position(parameters: Sequence[Parameter], name: str) -> int:
     return names.index(name)
 
 
+def require_values_by_name(values: object) -> None:
+    """Refuse a list, or anything else, in place of a dict of values."""
+    if not isinstance(values, Mapping):
+        raise FitkitError(f"The values are given as {values!r}. Give a dict from names to values.")
+
+
 def checked_values(
     parameters: Sequence[Parameter], values: Mapping[str, float]
 ) -> dict[str, float]:
     """One checked and wrapped value for each of some of the parameters."""
+    require_values_by_name(values)
     checked = {}
     for name, value in values.items():
         parameter = parameters[position(parameters, name)]
@@ -293,8 +300,7 @@ def checked_values(
 
 def require_all(parameters: Sequence[Parameter], points: Mapping[str, ArrayLike]) -> None:
     """Refuse a point that does not name exactly these parameters."""
-    if not isinstance(points, Mapping):
-        raise FitkitError(f"A point is given as {points!r}. Give a dict from names to values.")
+    require_values_by_name(points)
     for name in points:
         position(parameters, name)
     missing = [parameter.name for parameter in parameters if parameter.name not in points]

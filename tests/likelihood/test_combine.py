@@ -139,3 +139,28 @@ def test_a_constraint_that_two_costs_hold_is_never_counted_twice(tmp_path):
     assert once(1.6) == pytest.approx(alone[0](1.6) + alone[1](1.6) + 4)
     twice = first + Constraint(x, 1, 0.3, label="another measurement")
     assert twice(1.6) == pytest.approx(alone[0](1.6) + 8)
+
+
+def test_a_numbered_label_never_hides_an_experiment_that_was_given_it():
+    model = Model.from_function([X], lambda x: [5 + x])
+    seen = [3, 7, 12]
+    labels = ["run", "run", "run 2"]
+    total = sum(CostFunction(model, [n], label=name) for n, name in zip(seen, labels, strict=True))
+    fit = total.fit(fixed={"x": 1.0})
+    assert [part.observed.item() for part in fit.experiments.values()] == seen
+    assert fit.experiments["run 2"].chi2 == pytest.approx(2 * (6 - 12 + 12 * np.log(2)))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda cost: combine(cost, second(), shared=True), "list of the sources' names"),
+        (lambda cost: cost.fit(fixed="x"), "Give a dict from names to values"),
+        (lambda cost: cost.fit(fixed=["x1"]), "Give a dict from names to values"),
+        (lambda cost: cost.fit(fixed={"flx": 1}), "Did you mean 'flux'"),
+        (lambda cost: CostFunction(cost.experiments[0].model, [1, 2], label=2019), "Give text"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(mistake, message):
+    with pytest.raises(FitkitError, match=message):
+        mistake(first(fractional_sources={"flux": 0.1}))

@@ -397,3 +397,17 @@ def test_a_function_scales_fixed_counts_and_their_shifts():
     assert driven(1.5) == pytest.approx(cost((), [1.5, 2.25, 1])(0))
     with pytest.raises(FitkitError, match="one for each bin"):
         cost(lambda rate: [rate, rate], [1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mc_error": True}, "Did you mean 'mc_errors'"),
+        ({"correlations": np.eye(2)}, "Give a dict"),
+        ({"correlations": {0: 0.5}}, "no nuisance 0"),
+    ],
+)
+def test_a_misspelt_option_or_one_of_the_wrong_kind_is_named(options, message):
+    sample = Sample("signal", [3, 4], scale="x", variations={"flux": Norm(down=0.9, up=1.1)})
+    with pytest.raises(FitkitError, match=message):
+        Model.from_samples([Parameter("x", [0, 1])], [sample], **options)

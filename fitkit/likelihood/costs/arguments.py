@@ -37,6 +37,9 @@ def checked_experiment(
         raise unknown_name("treatment of systematics", systematics, ("profile", "ignore"))
     if not isinstance(data, Dataset):
         data = Dataset(data)
+    label = label or data.label
+    if not isinstance(label, str | None):
+        raise FitkitError(f"The label is {label!r}. Give text.")
     if len(data.counts) != model.bins:
         require_same_channels(model.binning.parts[EXPECTED], data_channels(data), "the data")
         raise FitkitError(
@@ -54,7 +57,7 @@ def checked_experiment(
     experiment = Experiment(
         model=model,
         data=data,
-        label=label or data.label,
+        label=label,
         systematics=systematics,
         source_names=names,
         form=form,

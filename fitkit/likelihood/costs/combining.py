@@ -15,6 +15,8 @@ Terms = Sequence[Experiment]  # of one cost
 
 def combined_terms(costs: Sequence[Terms], shared: Iterable[str] | None) -> list[Experiment]:
     """The terms of all the costs, with their sources named so that one name is one source."""
+    if not isinstance(shared, Iterable | None):
+        raise FitkitError(f"`shared` is {shared!r}. Give a list of the sources' names.")
     listed = {shared} if isinstance(shared, str) else set(shared or ())
     costs, shared_constraints = _without_repeated_constraints(costs, listed)
     _require_distinct_data(list(chain(*costs)))
@@ -54,9 +56,13 @@ def combined_terms(costs: Sequence[Terms], shared: Iterable[str] | None) -> list
 def distinct_labels(terms: Terms) -> tuple[str, ...]:
     """Each term's label, followed by its position if another term has that label too."""
     given = [term.label or "experiment" for term in terms]
-    labels = []
+    labels: list[str] = []
     for position, label in enumerate(given, start=1):
-        labels.append(f"{label} {position}" if given.count(label) > 1 else label)
+        if given.count(label) > 1:
+            # A term may have been given the numbered label too.
+            while label in given or label in labels:
+                label = f"{label} {position}"
+        labels.append(label)
     return tuple(labels)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fitkit.arrays import Floats, finite_array
-from fitkit.errors import FitkitError
+from fitkit.errors import FitkitError, unknown_name
 from fitkit.fitters.protocol import Fitter
 from fitkit.fitters.registry import FitterCache
 from fitkit.likelihood.costs.arguments import (
@@ -29,7 +29,7 @@ from fitkit.model.dataset import Dataset, require_same_bins
 from fitkit.model.experiment import Experiment
 from fitkit.model.fields import typical_point
 from fitkit.model.model import Model
-from fitkit.model.parameter import Parameter, checked_values, scalar
+from fitkit.model.parameter import Parameter, checked_values, require_values_by_name, scalar
 from fitkit.model.weights import DataWeights
 from fitkit.threads import serial_blas
 
@@ -292,9 +292,13 @@ class CostFunction(Likelihood):
         >>> print(f"{fit.values['signal']:.1f} +- {fit.errors['signal']:.1f}")
         40.0 +- 7.0
         """
-        fixed = dict(fixed or {})
-        names = {parameter.name for parameter in self.parameters}
-        nuisances = [name for name in fixed if name not in names and name in self.nuisance_names]
+        fixed = fixed or {}
+        require_values_by_name(fixed)
+        names = [parameter.name for parameter in self.parameters]
+        nuisances = [name for name in fixed if name not in names]
+        for name in nuisances:
+            if name not in self.nuisance_names:
+                raise unknown_name("parameter or nuisance", name, names + self.nuisance_names)
         if nuisances:
             # As parameters they keep their constraints, so `fval` compares with a free fit's.
             nodes = {name: scalar(fixed[name], f"The value of {name!r}") for name in nuisances}

@@ -6,7 +6,7 @@ from fitkit.errors import FitkitError, unknown_name
 from fitkit.likelihood.nuisances.variables import Variable
 from fitkit.likelihood.profile.joint import JointModel
 from fitkit.model.experiment import Experiment
-from fitkit.model.parameter import Parameter, scalar
+from fitkit.model.parameter import Parameter, require_values_by_name, scalar
 
 
 def with_promoted(
@@ -34,10 +34,7 @@ def with_held(
     terms: Sequence[Experiment], model: JointModel, values: Mapping[str, float]
 ) -> list[Experiment]:
     """The terms with these nuisances fixed."""
-    if not isinstance(values, Mapping):
-        raise FitkitError(
-            f"The values are {values!r}. Give a dict from nuisances' names to values."
-        )
+    require_values_by_name(values)
     held = {}
     for name, given in values.items():
         variable = _named(model, name)

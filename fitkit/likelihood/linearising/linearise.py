@@ -86,7 +86,7 @@ def linearise(
     (47, 0.1)
     """
     experiment = _only_experiment(cost)
-    function = VariedFunction(experiment.model, nuisances, correlations or {})
+    function = VariedFunction(experiment.model, nuisances, correlations)
     if scalar(tolerance, "The tolerance") <= 0:
         raise FitkitError(f"The tolerance is {tolerance}. Give a number above 0, such as 0.05.")
     profiled = experiment._replace(systematics="profile")

@@ -42,7 +42,7 @@ class SampleOptions(NamedTuple):
     mc_errors: Any
     mc_constraint: Literal["gaussian", "poisson"]
     nuisances: Mapping[str, Nuisance]
-    correlations: Mapping[Any, Any]
+    correlations: Mapping[Any, Any] | None
     sample_covariance: Any
     clip_samples: bool
     channels: Sequence[str] | None

@@ -220,17 +220,19 @@ def with_settings(name: str, prior: Prior, settings: Nuisance) -> Prior:
 
 
 def checked_correlations(
-    given: Mapping[Sequence[str] | str, Any], priors: Mapping[str, Prior]
+    given: Mapping[Any, Any] | None, priors: Mapping[str, Prior]
 ) -> tuple[Correlation, ...]:
     """The correlations of constraints, from a matrix or one coefficient for some names.
 
     The `priors` are those from before any settings, when only factors with no error are fixed.
     """
+    if given is None:
+        return ()
     if not isinstance(given, Mapping):
         raise FitkitError(f"The correlations are {given!r}. Give a dict like {{('a', 'b'): 0.5}}.")
     correlations = []
     for key, coefficients in given.items():
-        names = (key,) if isinstance(key, str) else tuple(key)
+        names = tuple(key) if isinstance(key, tuple) else (key,)
         what = f"The correlation matrix of {list(names)}"
         for name in names:
             if name not in priors:
