@@ -131,6 +131,19 @@ def bin_count(axes: Sequence[BinAxis]) -> int:
     return prod(axis.size for axis in axes)
 
 
+def are_bare(axes: Sequence[BinAxis]) -> bool:
+    """Whether some axes say nothing of their bins but how many there are."""
+    return all(axis.edges is None and axis.names is None and axis.points is None for axis in axes)
+
+
+def describe_bin(slices: Mapping[str, slice], index: int) -> str:
+    """A bin as in "bin 3 of 'far'", given where each channel lies among all the bins."""
+    for name, bins in slices.items():
+        if name and bins.start <= index < bins.stop:
+            return f"bin {index - bins.start} of {name!r}"
+    return f"bin {index}"
+
+
 def joined_axes(channels: Channels) -> Axes:
     """The axes of the only channel, or one plain axis over the bins of several."""
     if len(channels) == 1:
@@ -200,8 +213,7 @@ def _check_rows_were_not_moved(table: Axes, other: Axes, names: tuple[str, str])
     if len(table) != 1 or table[0].row_order != "sorted":
         return
     axis = other[0]
-    is_bare = axis.edges is None and axis.points is None and axis.names is None
-    if is_bare or (axis.numbers_its_bins and not table[0].numbers_its_bins):
+    if are_bare([axis]) or (axis.numbers_its_bins and not table[0].numbers_its_bins):
         raise FitkitError(
             f"The rows of {names[0]} were put in rising order, and {names[1]} does not say where "
             "its bins are, so it may follow either order. List the bins of both in rising order, "

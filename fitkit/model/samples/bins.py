@@ -11,7 +11,7 @@ from fitkit.errors import FitkitError, unknown_name
 from fitkit.files.binned import BinAxis, Binned, bare_axes
 from fitkit.files.binning import check_binning
 from fitkit.files.read import read
-from fitkit.model.binning import Axes, Channels, PartBinning, bin_count
+from fitkit.model.binning import Axes, Channels, PartBinning, are_bare, bin_count, describe_bin
 from fitkit.model.fields import Field, call, typical_point
 from fitkit.model.grid import Grid
 from fitkit.model.grid_choice import Interpolation, choose_grid
@@ -224,17 +224,14 @@ class Bins:
     def _check_layout(self, axes: Axes, channels: list[str], names: tuple[str, str]) -> None:
         """Check the axes of values for some channels, and note if they flatten one of those."""
         wanted = [self.channels[name] for name in self._names(channels)]
-        if len(wanted) == 1 and (len(axes) > 1 or not _is_bare(axes)):
+        if len(wanted) == 1 and (len(axes) > 1 or not are_bare(axes)):
             check_binning(wanted[0], axes, names)
         if len(axes) == 1 and any(len(each) > 1 for each in wanted):
             self._given_flat = self._given_flat or names[1]
 
     def describe(self, index: int) -> str:
         """A bin, as in "bin 3 of 'far'"."""
-        for name, bins in self.slices.items():
-            if name and bins.start <= index < bins.stop:
-                return f"bin {index - bins.start} of {name!r}"
-        return f"bin {index}"
+        return describe_bin(self.slices, index)
 
 
 def _values(item: Any, place: str, ratios: bool) -> tuple[Floats, Axes]:
@@ -267,12 +264,8 @@ def _require_same_bins(first: SampleCounts, second: SampleCounts, channel: str) 
 
 def _detail(axes: Axes) -> tuple[int, bool]:
     """How much some axes say about their bins, for comparison."""
-    return len(axes), not _is_bare(axes)
-
-
-def _is_bare(axes: Axes) -> bool:
-    return all(axis.edges is None and axis.names is None and axis.points is None for axis in axes)
+    return len(axes), not are_bare(axes)
 
 
 def _gives_histogram(counts: SampleCounts) -> bool:
-    return not all(_is_bare(axes) for axes in counts.channels.values())
+    return not all(are_bare(axes) for axes in counts.channels.values())

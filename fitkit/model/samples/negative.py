@@ -5,6 +5,7 @@ import numpy as np
 from fitkit.arrays import batches, first_index
 from fitkit.errors import FitkitError
 from fitkit.kernels.constants import FLOOR
+from fitkit.model.binning import describe_bin
 from fitkit.model.dataset import Dataset
 from fitkit.model.fields import typical_point
 from fitkit.model.parameter import describe, mesh
@@ -35,9 +36,10 @@ def require_no_negative_total(composition: Composition, data: Dataset) -> None:
         negative = (totals < -FLOOR) & (counts[:, unscaled].sum(axis=1) < -FLOOR) & data.used
         if negative.any():
             row, index = first_index(negative)
+            slices = {channel.name: channel.bins for channel in data.channels}
             in_bin = counts[row, :, index]
             raise FitkitError(
-                f"The samples add up to {totals[row, index]:g} in {_describe_bin(data, index)} at "
+                f"The samples add up to {totals[row, index]:g} in {describe_bin(slices, index)} at "
                 f"{describe(composition.parameters, points[rows][row])}, where the sample "
                 f"{samples[in_bin.argmin()].name!r} has {in_bin.min():g}. Merge that bin with a "
                 "neighbour, mask it, or correct that sample."
@@ -55,10 +57,3 @@ def _points(composition: Composition) -> np.ndarray:
         axes = [p.nodes if p.name in gridded else np.array([value]) for p, value in pairs]
         meshes.append(mesh(axes).reshape(-1, len(parameters)))
     return np.concatenate(meshes)
-
-
-def _describe_bin(data: Dataset, index: int) -> str:
-    for channel in data.channels:
-        if channel.name and channel.bins.start <= index < channel.bins.stop:
-            return f"bin {index - channel.bins.start} of {channel.name!r}"
-    return f"bin {index}"

@@ -26,7 +26,7 @@ POISSON, GAUSSIAN, CNP, FREE, CORRELATED = range(5)
 # How an axis of an expansion maps its parameter.
 STRAIGHT, LOGARITHMIC, PERIODIC = range(3)
 # The elements of `Work.flags` and `Work.numbers`.
-BRANCH, CALLBACK, LIFTED, FLOORED, MOVING, EVALUATIONS = range(6)
+BRANCH, CALLBACK, LIFTED, FLOORED, MOVING = range(5)
 SOFTNESS, GAP, REACH = range(3)
 
 MEMORY = 16  # steps that the quasi-Newton method remembers
@@ -184,7 +184,7 @@ def workspace(structure: Structure, expansion: Expansion, lows: Floats, highs: F
         lows=np.array(lows),
         highs=np.array(highs),
         held=np.zeros(minimised, bool),
-        flags=np.zeros(6, np.int64),
+        flags=np.zeros(5, np.int64),
         numbers=zeros(3),
         gradient=zeros(minimised),
         templates=zeros(1 + axes, width),

@@ -19,7 +19,6 @@ from fitkit.kernels.products import dot
 from fitkit.kernels.simd import LANES, load, log, pointer, shifted, store, total, zeros
 from fitkit.likelihood.nuisances.kernels.arrays import (
     CNP,
-    EVALUATIONS,
     FLOORED,
     GAP,
     GAUSSIAN,
@@ -56,7 +55,6 @@ BISECTIONS = 50
 @inner
 def evaluate(structure: Structure, expansion: Expansion, work: Work) -> float:
     """−2 ln L at `work.values`, or NaN where the model fails. It fills in `work.gradient`."""
-    work.flags[EVALUATIONS] += 1
     if work.flags[MOVING] and not update_templates(expansion, work):
         return math.nan
     means = pointer(work.means)
