@@ -33,5 +33,19 @@ def name_anchors(app: Sphinx, page: str, source: list[str]) -> None:
     source[0] = re.sub(r'^<a id="(\w+)"></a>$', r"(\1)=", source[0], flags=re.MULTILINE)
 
 
+# Classes that users get from fitkit, and whose constructors are not for them.
+NOT_CONSTRUCTED = {"ExperimentFit", "FitResult", "Model"}
+
+
+def hide_constructors(
+    app: Sphinx, kind: str, name: str, *details: object
+) -> tuple[str, None] | None:
+    """Show those classes without their arguments."""
+    if kind == "class" and name.rpartition(".")[2] in NOT_CONSTRUCTED:
+        return "", None
+    return None
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("autodoc-process-signature", hide_constructors)
     app.connect("source-read", name_anchors)

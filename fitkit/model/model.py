@@ -72,13 +72,6 @@ class Model:
         The number of bins, over all axes and channels.
     interpolation : {"linear", "cubic", "auto"}
         How arrays on the nodes are interpolated; "auto" for a mix of linear and cubic cells.
-    expected, covariance, fractional_covariance, sources, fractional_sources
-        The parts, flattened. Those that may depend on the parameters are `Field` objects.
-    composition, collapsed_covariance
-        For a model of samples: those and their nuisances; and what a `sample_covariance` gives.
-    requested_interpolation, grid, binning
-        The interpolation that was asked for, the grid that does it, and the channels and axes that
-        each part came with.
 
     Examples
     --------
@@ -103,6 +96,7 @@ class Model:
     # `fingerprint` hashes these by name, so renaming one would orphan users' checkpoints.
     parameters: tuple[Parameter, ...]
     bins: int
+    # The parts, flattened. Those that may depend on the parameters are fields.
     expected: Field
     covariance: Field | None
     fractional_covariance: Floats | None
@@ -110,10 +104,10 @@ class Model:
     fractional_sources: dict[str, Floats]
     interpolation: Interpolation
     requested_interpolation: Interpolation
-    grid: Grid
-    binning: Binning
-    composition: Composition | None = None
-    collapsed_covariance: Field | None = None
+    grid: Grid  # which does the interpolation
+    binning: Binning  # the channels and axes that each part came with
+    composition: Composition | None = None  # the samples and their nuisances, if it has any
+    collapsed_covariance: Field | None = None  # of the bins, from a `sample_covariance`
 
     @classmethod
     def from_grid(
@@ -316,7 +310,10 @@ class Model:
 
     @property
     def fields(self) -> list[Field]:
-        """The parts that may depend on the parameters: counts, covariances, sources and samples."""
+        """The parts that may depend on the parameters: counts, covariances, sources and samples.
+
+        :meta private:
+        """
         fields = _fields(self.expected, self.covariance, self.sources)
         if self.collapsed_covariance is not None:
             fields.append(self.collapsed_covariance)
@@ -326,7 +323,10 @@ class Model:
 
     @property
     def gridded_axes(self) -> dict[str, Axis]:
-        """The axis of each parameter on whose nodes some part is given, and the model ends."""
+        """The axis of each parameter on whose nodes some part is given, and the model ends.
+
+        :meta private:
+        """
         grids = []
         if any(part.on_nodes for part in _fields(self.expected, self.covariance, self.sources)):
             grids.append(self.grid)
@@ -341,7 +341,10 @@ class Model:
 
     @property
     def on_nodes(self) -> bool:
-        """Whether any part is given on the nodes, so that the model ends where they do."""
+        """Whether any part is given on the nodes, so that the model ends where they do.
+
+        :meta private:
+        """
         return any(part.on_nodes for part in self.fields)
 
     @property

@@ -97,27 +97,18 @@ class Parameter:
 
     @property
     def rounding(self) -> float:
-        """The largest difference at which two values count as one: 1e-12 of the largest node."""
+        """The largest difference at which two values count as one: 1e-12 of the largest node.
+
+        :meta private:
+        """
         return ROUNDING * max(abs(self.nodes[0]), abs(self.nodes[-1]))
 
     def on_limit(self, value: float) -> bool:
-        """Tell whether a value is on a declared limit, but for rounding.
+        """Whether a value is on a declared limit, but for rounding.
 
-        Parameters
-        ----------
-        value : float
+        That is always so for a discrete parameter, which cannot go past any of its values.
 
-        Returns
-        -------
-        bool
-            Always True for a discrete parameter, which cannot go past any of its values.
-
-        Examples
-        --------
-        >>> from fitkit import Parameter
-        >>> signal = Parameter("signal", [0, 5, 10], limits=(0, None))
-        >>> signal.on_limit(0), signal.on_limit(10)
-        (True, False)
+        :meta private:
         """
         return self.discrete or any(abs(value - bound) <= self.rounding for bound in self.bounds)
 

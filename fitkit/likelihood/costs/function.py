@@ -183,7 +183,10 @@ class CostFunction(Likelihood):
 
     @property
     def toy_model(self) -> JointModel:
-        """The model that toys are thrown from, with every systematic error."""
+        """The model that toys are thrown from, with every systematic error.
+
+        :meta private:
+        """
         return self.model.toy_model
 
     @property
@@ -380,25 +383,9 @@ class CostFunction(Likelihood):
     def fitter(self, fixed: Mapping[str, float], method: str = "auto") -> Fitter:
         """The toys' fitter of the parameters that are not fixed. The latest few are kept.
 
-        Parameters
-        ----------
-        fixed
-            The values of the fixed parameters, by name.
-        method
-            As the `fitter` of `FCScanner`.
+        `method` is as the `fitter` of `FCScanner`.
 
-        Returns
-        -------
-        Fitter
-            Which finds the global minima of many datasets at once.
-
-        Examples
-        --------
-        >>> from fitkit import CostFunction, Model, Parameter
-        >>> signal = Parameter("signal", [0, 5, 10], limits=(0, 10))
-        >>> cost = CostFunction(Model.from_grid([signal], [[3], [8], [13]]), [7])
-        >>> cost.fitter({}).method
-        'compiled'
+        :meta private:
         """
         return self._fitters.get(self._checked_values(fixed), method)
 

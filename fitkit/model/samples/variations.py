@@ -45,7 +45,8 @@ class Shape:
     nominal : array_like of shape (bins,), source or dict, optional
         The counts that `down` and `up` were shifted from; by default the sample's own. A sample
         that depends on the parameters has no single histogram, so its default is the mean of
-        `down` and `up`. Its shifts are shares of `nominal`, which follow the sample as it changes.
+        `down` and `up`. The shifts are taken as shares of `nominal`, and the sample changes by
+        those shares.
 
     Examples
     --------
