@@ -81,7 +81,7 @@ class CostStatistic(BaseStatistic):
 
     def placed(self, toys: Toys, point: Point) -> Toys:
         points = {name: np.full(len(toys), value) for name, value in point.items()}
-        return replace(toys, points=points)
+        return replace(toys, points=points, origins=toys.points)
 
     @property
     def domains(self) -> dict[str, tuple[float, float]]:

@@ -54,6 +54,8 @@ class Toys:
         With the seed and the point, a toy's index is enough to throw it again.
     weights
         None, where toys are thrown from the distribution that they stand for.
+    origins
+        Where the toys were thrown, if a study has changed `points` to test them elsewhere.
 
     Examples
     --------
@@ -77,6 +79,7 @@ class Toys:
     indices: Ints | None = None
     weights: Floats | None = None
     auxiliary: Mapping[str, Any] | None = None
+    origins: Mapping[str, Any] | None = None
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -194,7 +197,8 @@ def as_batch(cost: CostFunction, toys: Toys) -> tuple[Batch, Floats]:
     """Checked toys as the fitters take them, and their points, of shape (toys, parameters)."""
     if not isinstance(toys, Toys):
         raise FitkitError(f"The toys are a {type(toys).__name__}. Give Toys(points, counts).")
-    model, counts = cost.model, finite_array(toys.counts, "The array of the toys' counts")
+    model = cost.model
+    counts = finite_array(toys.counts, "The array of the toys' counts")
     if counts.ndim != 2 or counts.shape[1] != model.bins:
         raise FitkitError(
             f"The toys' counts have shape {counts.shape}. Give them the shape (toys, {model.bins})."
@@ -219,10 +223,32 @@ def as_batch(cost: CostFunction, toys: Toys) -> tuple[Batch, Floats]:
     centres = finite_array(toys.centres, "The array of the toys' centres")
     if centres.shape != counts.shape:
         raise FitkitError(f"The toys' centres have shape {centres.shape}. Give {counts.shape}.")
-    shifts, terms = thrown_terms(model, points, centres)
+    if toys.origins is None:
+        shifts, terms = thrown_terms(model, points, centres)
+    else:
+        origins = np.broadcast_to(cost.point(toys.origins), points.shape)
+        shifts, terms = _terms_away_from(origins, model, points, centres, toys.nuisances)
     if not (shifts * model.counted).any():
         return Batch.of(counts), points
     return Batch(counts.copy(), shifted_counts(model.counted, counts, shifts), terms), points
+
+
+def _terms_away_from(
+    origins: Floats, model: JointModel, points: Floats, centres: Floats, nuisances: Floats | None
+) -> tuple[Floats, Floats]:
+    """As `thrown_terms`, for toys that are tested at other `points` than their `origins`.
+
+    The y of V = LᵀL are other nuisances wherever V differs, so their true values mean something
+    only at the origin. The scatter of the centres about them is standard normal in any basis. It is
+    read at the tested point, so that an error which vanishes at the origin is measured too.
+    """
+    truths = centres if nuisances is None else nuisances
+    if (ignored := ignored_nuisances(model)) is not None:
+        truths = np.where(ignored, centres, truths)
+    true_shifts, true_terms = thrown_terms(model, origins, truths)
+    shifts, terms = thrown_terms(model, points, centres - truths)
+    _, unmoved = thrown_terms(model, points[:1], np.zeros_like(centres[:1]))
+    return true_shifts + shifts, true_terms + terms - unmoved
 
 
 def _with_measurements(

@@ -112,6 +112,41 @@ def test_toy_cls_of_a_count_is_a_ratio_of_poisson_sums():
         assert (surface.values[~tested] == 1).all()
 
 
+def with_signal_error(seen):
+    """100 ± 20 background events, and an error of 30% on the signal, which changes V with it."""
+    signal = Parameter("signal", [0, 60, 300], limits=(0, 300))
+    sources = {"background": [20.0], "efficiency": lambda signal: [0.3 * signal]}
+    model = Model.from_function([signal], lambda signal: [signal + 100], sources=sources)
+    return scanner(CostFunction(model, [seen]), "profiled")
+
+
+def profiled_with_signal_error(signal, count, centres):
+    """The fit of that model's two nuisances, written out."""
+
+    def cost(y):
+        mean = signal * (1 + 0.3 * y[1]) + 100 + 20 * y[0]
+        return 2 * special.kl_div(count, mean) + np.sum((y - centres) ** 2)
+
+    return optimize.minimize(cost, centres, method="Nelder-Mead", tol=1e-9)
+
+
+@pytest.mark.parametrize("seen", [70, 130])
+def test_cls_keeps_the_fitted_nuisances_where_the_errors_grow_with_the_signal(seen):
+    fitted = profiled_with_signal_error(0, seen, np.zeros(2)).x
+    q_asimov = profiled_with_signal_error(60, 100 + 20 * fitted[0], fitted).fun
+    median = 2 * stats.norm.sf(np.sqrt(q_asimov))
+    own = with_signal_error(seen)
+    where = {"over": {"signal": [60]}, "refine": []}
+    formulae = cls(own, "signal", method="asymptotic", **where)
+    assert formulae.median.values[0] == pytest.approx(median, rel=1e-3)
+
+    # The median toy without signal has nearly the Asimov data's statistic.
+    n_toys = 4000
+    toys = own.source.independent().generate({"signal": 0}, n_toys)
+    q = own.test_statistic(own.statistic.placed(toys, {"signal": 60}))
+    assert np.mean(q > q_asimov) == pytest.approx(0.5, abs=4 * 0.5 / np.sqrt(n_toys))
+
+
 def test_cls_gives_a_limit_at_each_node_of_a_second_parameter():
     parameters = [Parameter("mu", [0, 20], limits=(0, 20)), Parameter("mass", [1, 2, 4])]
     model = Model.from_function(parameters, lambda mu, mass: [mu * mass])
