@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fitkit.arrays import Bools, Floats, Ints
+from fitkit.arrays import Bools, Floats, Ints, whole_number
 from fitkit.errors import FitkitError
 from fitkit.model.parameter import Parameter, coordinates
 from fitkit.printing import Part, as_html, as_text
@@ -475,8 +475,14 @@ class ScanResult:
         return CriticalMesh.of(layout.parameters, by_place, levels, misses)
 
     def _by_wilks(self, dof: int | None) -> PValues:
+        dof = self.dof if dof is None else whole_number(dof, "dof", minimum=1)
+        if self.distributions.flat[0].tail != "upper":
+            raise FitkitError(
+                "Wilks' thresholds are for a −2 Δ ln L, and this scan has another statistic. Read "
+                "its `intervals` or `contours`."
+            )
         layout, statistics, stopped = self.data_statistics()
-        readings = Readings.of_wilks(statistics, stopped, dof or self.dof)
+        readings = Readings.of_wilks(statistics, stopped, dof)
         settings = {"open_ends": self.settings.get("open_ends")}
         return PValues(self.parameters, layout, readings, settings, self._minima())
 

@@ -28,6 +28,18 @@ CheckpointLike = PathLike | Checkpoint
 Progress = Callable[[int, int], object]
 
 
+def require_run_options(options: Mapping[str, Any]) -> None:
+    """Refuse keywords that are not among `RUN_OPTIONS`, and a `progress` that is no function."""
+    if unknown := sorted(options.keys() - RUN_OPTIONS):
+        raise unknown_name("option", unknown[0], RUN_OPTIONS)
+    progress = options.get("progress")
+    if progress is not None and not callable(progress):
+        raise FitkitError(
+            f"progress is {progress!r}. Give a function of the numbers done and planned, or leave "
+            "it out: long work shows its own progress unless FITKIT_PROGRESS=0."
+        )
+
+
 @dataclass
 class _Resources:
     """What all the runners of one call by the user share."""
@@ -83,8 +95,7 @@ class Runner:
         A checkpoint is known by the user's inputs. If the statistic and the source are only derived
         from those, as on Asimov data, `origin` holds the user's, and a label must tell the rest.
         """
-        if unknown := sorted(options.keys() - RUN_OPTIONS):
-            raise unknown_name("option", unknown[0], RUN_OPTIONS)
+        require_run_options(options)
         if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
             checkpoint = Checkpoint(checkpoint)
         if checkpoint is not None:

@@ -216,6 +216,8 @@ class FCScanner:
         require_size(scanned, n_toys)
         if up_to is not None and self.device != "cpu":
             raise FitkitError("The GPU throws no weighted toys. Leave out `up_to` or `device`.")
+        if adaptive is not None and self.source.exact:
+            raise FitkitError("An exact source needs all its toys. Leave out `adaptive`.")
         if precision is not None and not 0 < scalar(precision, "The precision") < 1:
             raise FitkitError(f"The precision is {precision!r}. Give a share, such as 0.01.")
         usual_levels = LINE_LEVELS if len(scanned) == 1 and smooth is None else PLANE_LEVELS
@@ -352,7 +354,7 @@ class FCScanner:
         threshold
             Takes the place of the data's statistic, to give P(q ≥ threshold).
         max_toys
-            The most toys to throw.
+            The most toys to throw. For an exact source, it must be the number of outcomes.
         **options
             `workers`, `executor`, `checkpoint` and `progress`, as for `scan`.
 

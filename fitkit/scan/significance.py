@@ -74,7 +74,7 @@ def estimate(
         (toys,) = runner.run([point], min(n_toys, max_toys))
         return toys if threshold is None else replace(toys, observed=threshold)
 
-    toys = first_round(runner, FIRST_ROUND)
+    toys = first_round(runner, max_toys if runner.source.exact else FIRST_ROUND)
     require_closed_data(toys, settings)
     discarded = 0
     weighted_runner = _importance_sampled(runner, toys) if toys.p_value.value < RARE else None
@@ -137,6 +137,8 @@ def _importance_sampled(runner: Runner, toys: Distribution) -> Runner | None:
 
 def _growth(toys: Distribution, relative_error: float) -> float:
     """How many times more toys the precision seems to need."""
+    if toys.exact:
+        return 1.0
     p = toys.p_value
     reached = p.error / p.value if p.value else 1.0
     extreme_needed = 1 if toys.weights is None else EFFECTIVE_TOYS

@@ -22,7 +22,7 @@ from fitkit.scan.nodes import grid_points, on_grid, require_size, scanned_parame
 from fitkit.scan.protocols import Ranks, ToySource
 from fitkit.scan.regions.checks import require_closed
 from fitkit.scan.regions.region import degrees_of_freedom
-from fitkit.scan.runner import Progress, Runner
+from fitkit.scan.runner import Progress, Runner, require_run_options
 from fitkit.scan.scanner import FCScanner
 from fitkit.scan.statistics import CostStatistic, throws_counts
 from fitkit.scan.tails import share_errors
@@ -209,6 +209,7 @@ def coverage(
     array([0.9, 0.9])
     """
     require_scanner(scanner, "A coverage test")
+    require_run_options({"progress": progress})
     parameters = scanner.statistic.parameters
     fixed = checked_values(parameters, fixed or {})
     truth = checked_values(parameters, truth or {})

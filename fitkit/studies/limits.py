@@ -17,8 +17,8 @@ from fitkit.scan.regions.checks import require_closed
 from fitkit.scan.regions.layout import Layout
 from fitkit.scan.regions.margins import SHARED_SHIFTS
 from fitkit.scan.regions.pvalues import Readings
-from fitkit.scan.runner import Runner
-from fitkit.scan.scanner import FCScanner
+from fitkit.scan.runner import Runner, require_run_options
+from fitkit.scan.scanner import LINE_LEVELS, FCScanner
 from fitkit.scan.search.extension import Frontier
 from fitkit.scan.search.rounds import EdgeSearch
 from fitkit.scan.statistics import LikelihoodRatio, OneSidedRatio
@@ -89,6 +89,7 @@ def cls(
     20.9
     """
     require_scanner(scanner, "CLs")
+    require_run_options(options)
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
     if scanner.statistic.tail == "both":
@@ -113,7 +114,7 @@ def cls(
     if strength not in names:
         raise FitkitError(f"`over` has {names}, and not the strength {strength!r}. Add it.")
     require_size(scanned, 1)
-    usual_levels = [0.95] if method == "toys" else [0.68, 0.90, 0.95, 0.99]
+    usual_levels = [0.95] if method == "toys" else LINE_LEVELS
     levels = listed_levels(usual_levels if refine is None else refine)
     settings: dict[str, Any] = {"method": method, "truth": no_signal}
     settings |= {"fixed": fixed, "refine": levels}

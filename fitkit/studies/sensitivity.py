@@ -18,8 +18,8 @@ from fitkit.scan.regions.checks import OPEN_END_SHARE
 from fitkit.scan.regions.layout import Layout
 from fitkit.scan.regions.pvalues import Readings
 from fitkit.scan.regions.region import degrees_of_freedom
-from fitkit.scan.runner import Runner
-from fitkit.scan.scanner import FCScanner, survey_of
+from fitkit.scan.runner import Runner, require_run_options
+from fitkit.scan.scanner import LINE_LEVELS, FCScanner, survey_of
 from fitkit.scan.search.extension import Frontier
 from fitkit.scan.search.landscape import Survey
 from fitkit.scan.search.rounds import EdgeSearch
@@ -102,6 +102,7 @@ def sensitivity(
     True
     """
     require_scanner(scanner, "A sensitivity")
+    require_run_options(options)
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
     parameters = scanner.statistic.parameters
@@ -113,7 +114,7 @@ def sensitivity(
     truth = completed(scanner.statistic, truth, also_true)
     axis = _limit_axis(scanned, truth, limit_on)
     limit_on = None if axis is None else scanned[axis].name
-    usual_levels = [0.90] if method == "toys" else [0.68, 0.90, 0.95, 0.99]
+    usual_levels = [0.90] if method == "toys" else LINE_LEVELS
     levels = listed_levels(usual_levels if refine is None else refine)
     settings: dict[str, Any] = {"method": method, "truth": truth, "fixed": fixed}
     settings |= {"limit_on": limit_on, "refine": levels}

@@ -123,6 +123,11 @@ class ToyFactory(BaseSource):
 
         self.thrower: Any
         if isinstance(experiment, Thrower):
+            if ensemble != "prior":
+                raise FitkitError(
+                    f"Only a cost's toys have an ensemble, and {experiment!r} is no CostFunction. "
+                    "Leave out `ensemble`."
+                )
             self.thrower = experiment
         else:
             from fitkit.toys.counts import CountThrower  # which loads the fitters

@@ -79,6 +79,12 @@ def test_the_error_of_an_end_holds_what_the_interpolation_misses():
     assert 0.1 < interval.errors[1] < 0.3
 
 
+@pytest.mark.parametrize("dof", [0, -1, "2"])
+def test_wilks_needs_a_number_of_degrees_of_freedom(corner, dof):
+    with pytest.raises(FitkitError, match="dof"):
+        corner[1].fixed_threshold_contours(0.9, dof=dof)
+
+
 def test_a_region_is_followed_past_the_nodes():
     result = measurement([0.0], [-30, 30], (-30, 30)).scan(
         4000, over={"x": [-1, 0, 1]}, refine=0.9, smooth=4, workers=1

@@ -219,3 +219,19 @@ def test_an_exact_source_of_few_outcomes_is_followed_past_its_nodes(tmp_path, ch
         2, over={"signal": [0, 1]}, checkpoint=checkpoint and tmp_path / checkpoint
     )
     assert result.intervals("signal", 0.9)[0][1] == pytest.approx(np.log(10), rel=1e-3)
+
+
+def test_an_exact_source_gives_an_exact_p_value():
+    own = FCScanner(Estimate(9, "upper"), EveryCount())
+    p = own.p_value({"signal": 0}, max_toys=OUTCOMES)
+    assert (p.value, p.error) == pytest.approx((stats.poisson.sf(8, BACKGROUND), 0))
+    with pytest.raises(FitkitError, match="needs all its toys"):
+        own.scan(OUTCOMES, adaptive=0.9)
+
+
+def test_what_only_a_cost_has_is_refused():
+    result = FCScanner(Estimate(2), EveryCount()).scan(OUTCOMES, refine=[])
+    with pytest.raises(FitkitError, match="another statistic"):
+        result.fixed_threshold_intervals("signal", 0.9)
+    with pytest.raises(FitkitError, match="Leave out `ensemble`"):
+        ToyFactory(Normal(), ensemble="profiled")

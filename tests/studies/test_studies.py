@@ -273,3 +273,14 @@ def test_refusals():
         sensitivity(short, {"signal": 0}, n_toys=500, n_experiments=200).median.accepted(0.9)
     with pytest.raises(FitkitError, match="no declared limit"):
         coverage(short, over={"signal": [6]})
+
+
+def test_a_mistaken_option_is_refused_with_or_without_toys():
+    own = scanner(on_off())
+    with pytest.raises(FitkitError, match="no option 'fix'"):
+        cls(own, "mu", method="asymptotic", fix={"b": 0})
+    with pytest.raises(FitkitError, match="no option 'cl'"):
+        sensitivity(own, {"mu": 0, "b": 0}, method="asimov", cl=0.997)
+    for study in (coverage, goodness_of_fit):
+        with pytest.raises(FitkitError, match="progress is True"):
+            study(own, progress=True)

@@ -15,7 +15,6 @@ import numpy as np
 
 from fitkit.arrays import Floats
 from fitkit.model.parameter import Parameter
-from fitkit.scan.distribution import significance_level
 from fitkit.scan.regions.cells import Cell
 from fitkit.scan.regions.edges import Edge, find_edges
 from fitkit.scan.regions.layout import Layout, Segment, is_spanned
@@ -281,7 +280,6 @@ class _Tracker:
 
 def _supports(p_values: PValues, cl: float) -> bool:
     """Whether there are enough toys for a level. If not, reading it will say so."""
-    significance_level(cl)
     toys = p_values.readings.toys
     if toys is None:
         return True
