@@ -128,3 +128,35 @@ def test_a_free_factor_is_rounded_to_its_error(template, value, error):
     model = Model.from_samples([Parameter("signal", [0, 10, 20], limits=(0, 20))], samples)
     last_row = str(CostFunction(model, [9, 400]).fit(minos=False)).splitlines()[-1]
     assert last_row.split() == ["rate", value, error]
+
+
+def two_rates():
+    axes = [Parameter(name, np.linspace(0, 300, 7), limits=(0, 300)) for name in "ab"]
+    cost = CostFunction(Model.from_function(axes, lambda a, b: [a + 100, b + 100]), [130, 100])
+    return FCScanner(cost, ToyFactory(cost, seed=1))
+
+
+def test_a_p_value_prints_what_was_tested_and_how():
+    p = two_rates().p_value({"a": 0}, relative_error=0.1, workers=1)
+    first, second = str(p).splitlines()
+    assert first.startswith(f"p = {rounded(p.value, p.error)} ± ")
+    assert f"({p.sigmas('one-sided'):.2f}σ one-sided, " in first
+    assert first.endswith("at a = 0, with b profiled")
+    q = 2 * (100 - 130 + 130 * np.log(1.3))
+    assert second.endswith(f"toys by importance sampling, for a statistic of {q:.4g}")
+
+    at_best_fit = str(two_rates().p_value({"a": 30}, fixed={"b": 0}, workers=1))
+    assert "(0.00σ two-sided) at a = 30, with b fixed at 0\n" in at_best_fit
+
+
+def test_a_scan_prints_the_intervals_of_a_line_within_a_plane():
+    result = two_rates().scan(500, over={"a": [0, 50, 100], "b": [0]}, adaptive=0.95, refine=[])
+    (interval,) = result.intervals("a", 0.95, at={"b": 0})
+    cells = Page(result._repr_html_()).texts
+    assert cells[cells.index("95%") + 1 :][:2] == ["0", interval.text]
+
+
+def test_a_plane_prints_where_its_region_reaches_a_limit_or_the_end_of_the_nodes():
+    over = {"a": [0, 30, 100], "b": [0, 1, 2]}
+    result = two_rates().scan(500, over=over, refine=[], workers=1)
+    assert " and b = 0 to 2.00 (open); " in str(result)

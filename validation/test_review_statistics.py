@@ -164,5 +164,5 @@ def test_importance_sampling_agrees_with_plain_toys_at_three_sigma(name, plain_t
     point = {p.name: p.nodes[0] for p in own.statistic.parameters}
     plain = own.scan(plain_toys, over={k: [x] for k, x in point.items()}).at(point)
     p = own.p_value(point, threshold=plain.critical(0.998)[0][0], relative_error=0.02)
-    print(f"{p} for a true 0.002 ± {np.sqrt(0.002 / plain_toys):.2g}")
+    print(f"{p.toys.p_value} for a true 0.002 ± {np.sqrt(0.002 / plain_toys):.2g}")
     assert abs(p.value - 0.002) < 3.5 * np.hypot(p.error, np.sqrt(0.002 / plain_toys))

@@ -118,7 +118,7 @@ class PValue:
         return f"< {self.bound:.2g}" if self.bound else f"{self.value:.3g} ± {self.error:.2g}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Distribution:
     """The statistic at one point, for the data and for each toy.
 
@@ -155,6 +155,13 @@ class Distribution:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def __repr__(self) -> str:
+        point = ", ".join(f"{name} = {value:g}" for name, value in self.point.items())
+        return (
+            f"<Distribution of {len(self):,} toys at {point}: the data's statistic is "
+            f"{self.observed:.4g}, and p is {self.p_value}>"
+        )
 
     @property
     def failed(self) -> Bools:

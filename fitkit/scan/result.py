@@ -554,7 +554,7 @@ def scan_tables(result: ScanResult, levels: Iterable[float] | None = None) -> li
     The levels are by default those that the scan was refined at.
     """
     if levels is None:
-        levels = result.settings.get("refine") or [0.90]
+        levels = result.settings.get("refine") or result.settings.get("adaptive") or [0.90]
     return [
         scan_title(list(result.distributions.flat), result.added),
         parameter_table(result.parameters, held_values(result), result.best_fit, result.settings),

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from fitkit.errors import FitkitError
 from fitkit.execution.chunks import Point
 from fitkit.model.parameter import scalar
+from fitkit.printing import rounded
 from fitkit.scan.distribution import EFFECTIVE_TOYS, SIGNS, Distribution, PValue
 from fitkit.scan.regions.checks import require_closed_data
 from fitkit.scan.runner import Runner
@@ -49,13 +50,30 @@ class Significance(PValue):
     settings: dict[str, Any] = field(compare=False)
 
     def __repr__(self) -> str:
-        sigmas = f"{self.sigmas('one-sided'):.2f}σ one-sided, {self.sigmas('two-sided'):.2f}σ"
-        text = f"p = {self} ({sigmas} two-sided), from {self.n_toys} toys"
-        if self.method != "toys":
-            text += " by importance sampling"
-        if profiled := self.settings.get("profiled"):
-            text += f", with {', '.join(profiled)} profiled"
-        return text
+        sigmas = f"{self.sigmas('two-sided'):.2f}σ two-sided"
+        if self.value < 0.5:  # a larger one is no excess
+            sigmas = f"{self.sigmas('one-sided'):.2f}σ one-sided, {sigmas}"
+        error = rounded(self.error, self.error)
+        method = "" if self.method == "toys" else f" by {self.method}"
+        return (
+            f"p = {rounded(self.value, self.error)} ± {error} ({sigmas}) {self._hypothesis()}\n"
+            f"From {self.n_toys:,} toys{method}, for a statistic of {self.toys.observed:.4g}"
+        )
+
+    __str__ = __repr__
+
+    def _hypothesis(self) -> str:
+        """As in 'at signal = 0, with mass profiled and phase fixed at 1'."""
+        profiled = self.settings.get("profiled") or []
+        fixed = self.settings["fixed"]
+        tested = [
+            f"{name} = {value:g}"
+            for name, value in self.toys.point.items()
+            if name not in profiled and name not in fixed
+        ]
+        others = [f"{', '.join(profiled)} profiled"] if profiled else []
+        others += [f"{name} fixed at {value:g}" for name, value in fixed.items()]
+        return f"at {', '.join(tested)}" + (f", with {' and '.join(others)}" if others else "")
 
 
 def estimate(

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fitkit.arrays import Floats
 from fitkit.errors import FitkitError
 from fitkit.model.parameter import Parameter
-from fitkit.printing import Table
-from fitkit.scan.distribution import Distribution
+from fitkit.printing import Table, rounded
+from fitkit.scan.distribution import Distribution, significance_level
 from fitkit.scan.regions.interpolation import CriticalMesh
+from fitkit.scan.regions.layout import closes, is_spanned, link_ends
 from fitkit.scan.regions.pvalues import PValues
 
 
@@ -61,32 +63,58 @@ def region_table(p_values: PValues, levels: Iterable[float], mesh: CriticalMesh 
 
     With the `mesh` of a smooth scan, a contour comes with the error of its critical values.
     """
-    choices = {p.name: p.nodes.tolist() for p in p_values.parameters if p.discrete}
-    if len(choices) == len(p_values.parameters):
-        choices = {}
-    free = [p.name for p in p_values.parameters if p.name not in choices]
+    has_ranges = any(map(is_spanned, p_values.parameters))
+    sheets = list(p_values.layout.sheets()) if has_ranges else [{}]
+    free = [p.name for p in p_values.parameters if p.name not in sheets[0]]
     rows = []
-    for cl, *values in product(levels, *choices.values()):
-        at = dict(zip(choices, values, strict=True))
-        text = p_values.sliced(at).text(cl)
-        if mesh is not None and len(free) == 2:
-            text += _contour_error(p_values, mesh, at, cl)
-        rows.append([f"{100 * cl:.10g}%", *(f"{value:g}" for value in values), text])
-    return Table(["CL", *choices, f"Accepted {free[0]}" if len(free) == 1 else "Region"], rows)
+    for cl, at in product(levels, sheets):
+        if has_ranges and len(free) == 2:
+            text = _plane_text(p_values, at, cl, mesh)
+        else:
+            text = p_values.sliced(at).text(cl)
+        rows.append([f"{100 * cl:.10g}%", *(f"{value:g}" for value in at.values()), text])
+    return Table(["CL", *sheets[0], f"Accepted {free[0]}" if len(free) == 1 else "Region"], rows)
 
 
-def _contour_error(p_values: PValues, mesh: CriticalMesh, at: dict[str, float], cl: float) -> str:
+def _plane_text(
+    p_values: PValues, at: dict[str, float], cl: float, mesh: CriticalMesh | None
+) -> str:
+    """The box that holds a region in a plane, and how many of the nodes are accepted."""
+    plane = p_values.sliced(at)
+    nodes = plane.text(cl)
     try:
-        paths = p_values.contours(cl, at=at)
-    except FitkitError:
-        return ""
-    if not paths:
-        return ""
-    points = np.concatenate(paths)
-    places = np.tile([at.get(p.name, 0.0) for p in mesh.parameters], (len(points), 1))
-    places[:, [p.name not in at for p in mesh.parameters]] = points
-    errors = mesh.critical(places, cl)[1]
-    return f"; critical values on the contour ± {np.sqrt(np.nanmean(errors**2)):.2g} (RMS)"
+        paths = plane.contours(cl)
+    except FitkitError:  # whoever asks for them is told why
+        return nodes
+    # Where a region reaches the end of the scan, it has accepted points and no contour.
+    accepted = plane.layout.places[plane.readings.values > significance_level(cl)]
+    if not len(accepted):
+        return nodes
+    columns = np.concatenate([accepted, *paths]).T
+    box = " and ".join(filter(None, map(_extent, plane.layout.parameters, columns)))
+    text = f"within {box}; {nodes}" if box else nodes
+    if mesh is not None and paths:
+        contour = np.concatenate(paths)
+        places = np.tile([at.get(p.name, 0.0) for p in mesh.parameters], (len(contour), 1))
+        places[:, [p.name not in at for p in mesh.parameters]] = contour
+        errors = mesh.critical(places, cl)[1]
+        text += f"; critical values on the contour ± {np.sqrt(np.nanmean(errors**2)):.2g} (RMS)"
+    return text
+
+
+def _extent(parameter: Parameter, values: Floats) -> str | None:
+    """The range of a region's points along one axis, unless they cross a periodic seam."""
+    low = values.min()
+    high = values.max()
+    if closes(parameter) and low == parameter.nodes[0]:
+        return None
+    ends = []
+    for end, last_node in zip((low, high), link_ends(parameter)[[0, -1]], strict=True):
+        is_open = end == last_node and not parameter.on_limit(end)
+        # Three digits of the width, or of an end that is far smaller, as on a logarithmic axis.
+        scale = min(high - low, abs(end)) / 10
+        ends.append(rounded(end, scale) + (" (open)" if is_open else ""))
+    return f"{parameter.name} = {ends[0]} to {ends[1]}"
 
 
 def settings_table(settings: Mapping[str, Any]) -> Table:

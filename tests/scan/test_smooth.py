@@ -1,5 +1,6 @@
 """Smooth scans, and the bound that spares an adaptive scan its far nodes."""
 
+import re
 import tarfile
 
 import numpy as np
@@ -53,6 +54,10 @@ def test_a_circle_is_round_between_coarse_nodes():
     assert np.abs(radii - np.sqrt(stats.chi2.ppf(0.9, 2))).max() < 0.08
     assert (result.toy_counts == 4000).sum() == 9  # the corners of the four cells that it crosses
 
+    box = re.search(r"within x = (\S+) to (\S+) and y = (\S+) to (\S+);", str(result)).groups()
+    exact = np.add.outer([0.3, -0.2], np.sqrt(stats.chi2.ppf(0.9, 2)) * np.array([-1, 1]))
+    assert np.array(box, float) == pytest.approx(exact.ravel(), abs=0.08)
+
 
 def test_it_agrees_with_toys_at_every_fine_node(corner):
     _, smooth = corner
@@ -102,7 +107,7 @@ def test_it_survives_saving_slicing_and_export(corner, tmp_path):
     assert np.array_equal(loaded.contours(0.9)[0], contour)
     assert np.array_equal(read_graph(f"{path}:cl90/contour_0").x, contour[:, 0])
     assert repr(loaded) == repr(result)
-    assert "on the contour ±" in repr(result)
+    assert "on the contour ±" in result._repr_html_()
 
     (whole,) = result.intervals("x", 0.9, at={"y": 2})
     (part,) = sliced(loaded, {"y": 2}).intervals("x", 0.9)
