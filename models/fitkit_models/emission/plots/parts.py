@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox, offset_copy
 
 from fitkit.errors import FitkitError
 from fitkit_models.emission.limits.observations import Observation
@@ -31,8 +33,6 @@ def legend_below(
 
     `parse_math` is only for labels that hold none of the user's text.
     """
-    from matplotlib.transforms import offset_copy
-
     below = offset_copy(ax.transAxes, ax.get_figure(), y=-points, units="points")  # type: ignore[arg-type]
     legend = ax.legend(
         loc="upper center",
@@ -45,3 +45,35 @@ def legend_below(
     )
     for text in legend.get_texts():
         text.set_parse_math(parse_math)
+
+
+def use_equal_scales(ax: Axes) -> None:
+    """Give x and y one scale, and keep the title, the labels and the legend in the figure."""
+    ax.set_aspect("equal")
+    ax.add_artist(_Margins(ax))
+
+
+class _Margins(Artist):
+    """Draws nothing, and asks a layout for the room that the text around some axes takes.
+
+    Axes with equal scales do not fill their place in a figure. A layout sees that their text fits
+    in what is left over and gives it no margin. It then enlarges the axes, and the text is cut off.
+    """
+
+    def __init__(self, ax: Axes) -> None:
+        super().__init__()
+        self._ax = ax
+        self.set_clip_on(False)
+
+    def get_tightbbox(self, renderer: Any = None) -> Bbox:
+        ax = self._ax
+        others = [
+            artist
+            for artist in ax.get_default_bbox_extra_artists()
+            if not isinstance(artist, _Margins)
+        ]
+        with_text = ax.get_tightbbox(renderer, bbox_extra_artists=others, for_layout_only=True)
+        assert with_text is not None
+        margins = with_text.get_points() - ax.bbox.get_points()
+        place = ax.get_position(original=True).transformed(ax.figure.transSubfigure)
+        return Bbox(place.get_points() + margins)

@@ -20,7 +20,7 @@ from fitkit_models.emission.inputs.horizon import TURN, angles, unit_vectors
 from fitkit_models.emission.inputs.localisation import SQUARE_DEGREES_A_STERADIAN, Localisation
 from fitkit_models.emission.inputs.neutrinos import SIGMAS_IN_RADIUS, Neutrinos
 from fitkit_models.emission.limits.exposure import Exposure
-from fitkit_models.emission.plots.parts import legend_below, observation_of
+from fitkit_models.emission.plots.parts import legend_below, observation_of, use_equal_scales
 from fitkit_models.emission.plots.projections import Lambert, Mollweide, Projection, circle, path
 from fitkit_models.emission.results.values import EventLimits
 
@@ -126,7 +126,7 @@ def _draw(ax: Axes, projection: Projection, exposure: Exposure, *, crosshairs: b
         ax.fill([], [], hatch=HATCH, label="unseen", **UNSEEN)
     _horizons(ax, projection, exposure)
     _neutrinos(ax, projection, _candidates(event), crosshairs)
-    ax.set_aspect("equal")
+    use_equal_scales(ax)
     return image
 
 
