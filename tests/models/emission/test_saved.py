@@ -99,6 +99,12 @@ def test_latex_keeps_text_as_text(result, tmp_path):
     assert rf"$<{mantissa}\times10^{{{power}}}$" in rows[4]
 
 
+def test_latex_has_no_letter_that_stops_pdflatex(sky, area, tmp_path):
+    event = Event(sky.flat(), area(1), name="η Car ΛλΑ −5 Ma\u0301rka")
+    text = emission_limits(event).export(tmp_path / "table.tex")[0].read_text("utf-8")
+    assert r"$\eta$ Car $\Lambda$$\lambda$A $-$5 M" + "\u00e1rka & " in text
+
+
 @pytest.mark.filterwarnings("ignore:jsonschema", "ignore::ResourceWarning")  # in the validator
 def test_a_submission_to_hepdata_is_valid(result, fitkit, tmp_path):
     from hepdata_validator.full_submission_validator import FullSubmissionValidator
@@ -142,6 +148,16 @@ def test_no_legend_covers_a_plot(result):
     for plot, subject in drawings:
         ax = plot(subject, ax=Figure().subplots())
         assert not ax.get_legend().get_window_extent().overlaps(ax.bbox)
+
+
+def test_a_sky_that_just_fills_its_panel_keeps_its_text_in_the_figure(sky, area):
+    (event,) = emission_limits(Event(sky.flat(), area(1))).events
+    figure = Figure(figsize=(9, 3.3), layout="constrained")
+    ax, _ = figure.subplots(1, 2, width_ratios=[2, 1])
+    plots.plot_sky(event, ax=ax)
+    figure.draw_without_rendering()
+    assert ax.title.get_window_extent().y1 < figure.bbox.y1
+    assert ax.get_legend().get_window_extent().y0 > 0
 
 
 def test_a_belt_typesets_its_powers_of_ten(sky, area):

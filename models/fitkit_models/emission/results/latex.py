@@ -1,13 +1,23 @@
 """A result's JSON content as LaTeX tables, which need no package. Users' text stays text."""
 
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
 from fitkit_models.emission.results.entries import POINT_SOURCE, Entries, key
 from fitkit_models.emission.results.text import is_partly_seen
 
+
+def _greek_command(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")  # Unicode's spelling
+    return rf"$\{name.capitalize() if letter.isupper() else name.lower()}$"
+
+
 ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
+    # pdfLaTeX stops at a Greek letter. It has commands for those that look like no Latin one.
+    | {letter: _greek_command(letter) for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"}
+    | dict(zip("οΑΒΕΖΗΙΚΜΝΟΡΤΧ", "oABEZHIKMNOPTX", strict=True))
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -15,6 +25,9 @@ ESCAPES = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "−": "$-$",
+        # After "!" or "?", a backquote would turn it upside down.
+        "`": "{}`",
         # At the start of a row, these would be read as part of the line break before it.
         "[": "{[}",
         "*": "{*}",
@@ -90,13 +103,13 @@ def _tabular(
     """The conventions as comments, and then blocks of rows between rules."""
     lines = [f"% Made by fitkit {_one_line(content['version'])}."]
     lines += [f"% {_one_line(f'{name}: {text}')}" for name, text in content["conventions"].items()]
-    lines += [r"\begin{tabular}{l" + "r" * (len(headings) - 1) + "}", r"\hline"]
+    lines += [r"\begin{tabular}{l" + "r" * (len(headings) - 1) + "}"]
     titles = [title for title, _ in headings]
     units = [unit for _, unit in headings]
     for block in filter(None, [[titles, units], *blocks]):
+        lines.append(r"\hline\noalign{\smallskip}")  # or an exponent would touch the rule
         lines += [" & ".join(row) + r" \\" for row in block]
-        lines.append(r"\hline")
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
 
 
 def _one_line(text: str) -> str:
@@ -104,7 +117,8 @@ def _one_line(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    return _one_line(text).translate(ESCAPES)
+    # An accent that is stored apart from its letter, as in macOS's file names, would stop pdfLaTeX.
+    return unicodedata.normalize("NFC", _one_line(text)).translate(ESCAPES)
 
 
 def math_number(value: float, digits: int = 3) -> str:
