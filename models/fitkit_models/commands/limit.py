@@ -98,7 +98,8 @@ def command(
     seed: Annotated[int, _option(LIMITS, "For the trials and the toys.")] = 0,
     out: Annotated[Path | None, _option(OUTPUT, "Save the result, as JSON.", "FILE")] = None,
     table: Annotated[
-        list[Path] | None, _option(OUTPUT, "The table as .csv or .tex; may be repeated.", "FILE")
+        list[Path] | None,
+        _option(OUTPUT, "A table: .csv, .tex or .tar.gz; may be repeated.", "FILE"),
     ] = None,
     plots: Annotated[Path | None, _option(OUTPUT, "A folder to draw figures in.", "DIR")] = None,
     plot_format: Annotated[str, _option(OUTPUT, "png, pdf or svg.")] = "png",

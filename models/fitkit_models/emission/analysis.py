@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from fitkit import __version__
 from fitkit.errors import FitkitError
@@ -114,12 +115,14 @@ def emission_limits(
     >>> print(f"p = {found.p_value.value:.4f}; fluence < {found.fluence.upper:.3f} GeV/cm²")
     p = 0.0144; fluence < 0.618 GeV/cm²
     """
-    events = [events] if isinstance(events, Event | str) else list(events)
+    events = [events] if isinstance(events, Event | str | Path) else list(events)
     strays = [event for event in events if not isinstance(event, Event)]
     if strays:
         raise FitkitError(
             f"An event is given as {strays[0]!r}. Give Event(sky_map, effective_area)."
         )
+    if not isinstance(spectrum, Spectrum | None):
+        raise FitkitError(f"The spectrum is {spectrum!r}. Give one such as Spectrum(index=2.5).")
     construction = Construction(
         cl=cl, interval=interval, acceptance_error=acceptance_error, n_toys=n_toys, seed=seed
     )

@@ -17,7 +17,7 @@ from fitkit_models.emission.inputs.columns import column
 from fitkit_models.emission.inputs.detector import Detector
 from fitkit_models.emission.inputs.effective_area import read_effective_area
 from fitkit_models.emission.inputs.localisation import Localisation
-from fitkit_models.emission.inputs.neutrinos import Neutrinos, read_neutrinos
+from fitkit_models.emission.inputs.neutrinos import read_neutrinos
 from fitkit_models.emission.inputs.window import PROFILES, PROMPT, Window
 from fitkit_models.emission.search.densities import Density, require_density
 from fitkit_models.emission.search.settings import Search
@@ -73,8 +73,6 @@ class EventMaker:
     def __call__(self, given: Mapping[str, Any]) -> Event:
         samples = given.get("ts_samples")
         neutrinos = given.get("neutrinos")
-        if neutrinos is not None:
-            neutrinos = Neutrinos() if _is_none(neutrinos) else self._neutrinos(neutrinos)
         return Event(
             _localisation(given),
             self._detectors(*(given.get(key) or () for key in LISTS)),
@@ -86,7 +84,7 @@ class EventMaker:
             background_error=given.get("background_error"),
             ts=given.get("ts"),
             distributions=self._distributions(samples) if samples else None,
-            neutrinos=neutrinos,
+            neutrinos=self._neutrinos(neutrinos) if neutrinos else None,
             search=self._chosen_search(given),
         )
 

@@ -49,8 +49,8 @@ class Event:
     ts, distributions
         The observed TS of any search, with its `TSDistributions` or their file.
     neutrinos, search
-        Candidate `Neutrinos` or their file, with the `Search` that gives them a TS. Beside a count
-        or a TS, they are only drawn.
+        Candidate `Neutrinos`, their file or "none", with the `Search` that gives them a TS. Beside
+        a count or a TS, they are only drawn.
 
     Examples
     --------
@@ -87,6 +87,8 @@ class Event:
             distributions = read_ts_distributions(distributions)
         if not isinstance(neutrinos, Neutrinos | None):
             neutrinos = read_neutrinos(neutrinos)
+        if not isinstance(search, Search | None):
+            raise FitkitError(f"The search is {search!r}. Give Search(background_sample).")
         self.ts = None if ts is None else scalar(ts, f"The TS of {self.name}")
         self.distributions = distributions
         self.neutrinos = neutrinos

@@ -115,6 +115,21 @@ def test_a_map_and_an_area_in_each_others_place(sky, aeff_file, area, limit):
     assert "where the effective area belongs" in limit(aeff_file, "--aeff", path)
 
 
+def test_mistakes_in_python_are_explained(sky, area):
+    path = sky.flat()
+    with pytest.raises(FitkitError, match=r"Give Event\("):
+        emission_limits(path)
+    with pytest.raises(FitkitError, match=r"Spectrum\(index"):
+        emission_limits(Event(path, area(1)), spectrum=2.5)
+    with pytest.raises(FitkitError, match=r"Give Search\("):
+        Event(path, area(1), search="sample.txt")
+
+
+def test_python_takes_the_word_for_no_neutrinos_that_messages_name(sky, area):
+    event = Event(sky.flat(), area(1), seen=0, expected_background=1, neutrinos="none")
+    assert len(event.neutrinos) == 0
+
+
 def test_the_example_gives_table_2_offline(tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(["example", "o1-limits", "--out", str(tmp_path)])

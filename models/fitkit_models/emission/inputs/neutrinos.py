@@ -210,7 +210,8 @@ def read_neutrinos(path: PathLike) -> Neutrinos:
         A table has the columns RA, Dec and the angular error, in degrees unless they say
         otherwise; the time, as dt[s] or MJD; and perhaps the energy, as in E[TeV] or
         log10(E/GeV). The error is AngErr or sigma for the width of a Gaussian along each axis, or
-        r90 for the radius that holds 90%. A file that ends in .json is a notice.
+        r90 for the radius that holds 90%. A file that ends in .json is a notice. The word "none"
+        gives an empty list.
 
     Examples
     --------
@@ -218,6 +219,8 @@ def read_neutrinos(path: PathLike) -> Neutrinos:
     >>> read_neutrinos("tracks.csv").sigma_deg.round(3).tolist()
     [0.233]
     """
+    if isinstance(path, str) and path.lower() == "none":
+        return Neutrinos()
     file = existing_file(path)
     if format_suffix(file) == ".json":
         notice, listed = read_notice(file)
