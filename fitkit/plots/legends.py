@@ -109,8 +109,8 @@ def legend(ax: Axes, **options: Any) -> None:
 def legend_on_top(ax: Axes, handles: Sequence[Any], labels: Sequence[str], title: str) -> float:
     """A legend across the top of axes. Returns the share of their height that it needs free."""
     frame = ax.get_window_extent()
-    most = min(MAX_COLUMNS, ceil(len(handles) / 2))
-    for columns in range(most, 0, -1):
+    max_columns = min(MAX_COLUMNS, ceil(len(handles) / 2))
+    for columns in range(max_columns, 0, -1):
         box = ax.legend(
             handles,
             labels,

@@ -14,7 +14,7 @@ from fitkit.threads import ordered_map, serial_blas, worker_count
 from fitkit_models.emission.events import Event, require_distinct
 from fitkit_models.emission.inputs.neutrinos import Neutrinos
 from fitkit_models.emission.inputs.spectrum import Spectrum
-from fitkit_models.emission.limits.construction import Construction, Kind, Limit
+from fitkit_models.emission.limits.construction import Construction, Kind, Limit, no_limit
 from fitkit_models.emission.limits.exposure import Exposure, Quantity
 from fitkit_models.emission.limits.missing import MissingMultiplicity
 from fitkit_models.emission.limits.observations import (
@@ -136,7 +136,7 @@ def emission_limits(
     with serial_blas():
         limits = _told_apart(list(ordered_map(analysis.limits_of, events, threads)))
         observations = [each.observation for each in limits if each.observation is not None]
-        combined = Limit.none("no stack was asked for")
+        combined = no_limit("no stack was asked for")
         p_value = None
         if stack and len(events) == 1:
             combined = limits[0].e_iso
@@ -246,15 +246,14 @@ class _Analysis:
         if not limits.keys() >= set(quantities):
             raise FitkitError(refusal)
         # A limit in view is an extra, whose refusal must not take the others with it.
-        return observation, dict.fromkeys(
-            IN_VIEW.values(), Limit.none(_as_reason(refusal))
-        ) | limits
+        refused = dict.fromkeys(IN_VIEW.values(), no_limit(_as_reason(refusal)))
+        return observation, refused | limits
 
     def _in_view(self, observation: Observation, quantity: Quantity, overall: Limit) -> Limit:
         """The limit given that a detector sees the source."""
         blind = observation.exposure.blind
         if 0 < 1 - blind < MIN_IN_VIEW:
-            return Limit.none(f"under {MIN_IN_VIEW:.1%} of the localisation is in view")
+            return no_limit(f"under {MIN_IN_VIEW:.1%} of the localisation is in view")
         limit = overall
         if NEGLIGIBLE_BLIND * self.construction.tail_size < blind < 1:
             limit = event_limit(observation, IN_VIEW[quantity], self.construction)
@@ -273,14 +272,14 @@ class _Analysis:
         """The fluence limit for this analysis's spectrum, which is one decade."""
         exposure = self._exposure(event)
         if event.distributions is not None:
-            fluence = in_view = Limit.none("the TS distributions are those of the whole spectrum")
+            fluence = in_view = no_limit("the TS distributions are those of the whole spectrum")
         else:
             try:
                 _, limits = self._limits(exposure, self._run(exposure), ["fluence"])
                 fluence = limits["fluence"]
                 in_view = limits["fluence_in_view"]
             except FitkitError as error:
-                fluence = in_view = Limit.none(_as_reason(error))
+                fluence = in_view = no_limit(_as_reason(error))
         energies = (self.spectrum.e_min_gev, self.spectrum.e_max_gev)
         return DecadeLimit(*energies, fluence, in_view, exposure.blind)
 

@@ -105,8 +105,10 @@ def cp_search(*, seed: int = 1) -> CostFunction:
         name: replace(beam, response=np.eye(len(ENERGY_GEV))).events(mixing(**TRUTH))
         for name, beam in beams.items()
     }
-    electrons = _background(np.sqrt(T2K_FLUX(ENERGY_GEV)), lambda own: own.beam_electrons)
-    neutral = _background(np.exp(-ENERGY_GEV / 0.3), lambda own: own.neutral_current)
+    electrons = _background(
+        np.sqrt(T2K_FLUX(ENERGY_GEV)), lambda selection: selection.beam_electrons
+    )
+    neutral = _background(np.exp(-ENERGY_GEV / 0.3), lambda selection: selection.neutral_current)
     in_electrons = _charged_current(electrons) | {"beam νe rate": Norm(down=0.93, up=1.07)}
     in_neutral = _flux_and_detector(neutral) | {"neutral-current rate": Norm(down=0.7, up=1.3)}
     samples = [
@@ -185,8 +187,8 @@ def _spline(spectra: Spectra, response: Response) -> Spline:
 def _flux_and_detector(spectra: Spectra) -> dict[str, Variation]:
     """The variations that every sample has."""
     responses = _flux_responses() | {
-        "energy scale": lambda own, sigma: _response(own, scale=1 + 0.02 * sigma),
-        "resolution": lambda own, sigma: _response(own, width=1.1**sigma),
+        "energy scale": lambda selection, sigma: _response(selection, scale=1 + 0.02 * sigma),
+        "resolution": lambda selection, sigma: _response(selection, width=1.1**sigma),
     }
     splines = {name: _spline(spectra, response) for name, response in responses.items()}
     return splines | {f"efficiency, {name}": Factor(0.03, channels=[name]) for name in spectra}
@@ -195,13 +197,15 @@ def _flux_and_detector(spectra: Spectra) -> dict[str, Variation]:
 def _charged_current(spectra: Spectra) -> dict[str, Variation]:
     """The variations of a sample of charged-current events."""
     responses: dict[str, Response] = {
-        "axial mass": lambda own, sigma: _response(own) * (1 + 0.03 * sigma * ENERGY_GEV) ** 2,
-        "multinucleon": _with_multinucleon,
-        "νe / νμ cross section": lambda own, sigma: (
-            _response(own) * 1.03 ** (sigma * (own.flavour == "e"))
+        "axial mass": lambda selection, sigma: (
+            _response(selection) * (1 + 0.03 * sigma * ENERGY_GEV) ** 2
         ),
-        "anti-ν / ν cross section": lambda own, sigma: (
-            _response(own) * 1.04 ** (sigma * own.antineutrino)
+        "multinucleon": _with_multinucleon,
+        "νe / νμ cross section": lambda selection, sigma: (
+            _response(selection) * 1.03 ** (sigma * (selection.flavour == "e"))
+        ),
+        "anti-ν / ν cross section": lambda selection, sigma: (
+            _response(selection) * 1.04 ** (sigma * selection.antineutrino)
         ),
     }
     splines = {name: _spline(spectra, response) for name, response in responses.items()}

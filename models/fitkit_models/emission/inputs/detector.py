@@ -75,7 +75,10 @@ class Detector:
 
     @property
     def place(self) -> str | None:
-        """A short name for where it stands, if that is known."""
+        """A short name for where it stands, if that is known.
+
+        :meta private:
+        """
         site = self.site or SITES.get(self.effective_area.site or "")
         if site is None:
             return None
@@ -84,7 +87,10 @@ class Detector:
 
     @property
     def turns(self) -> bool:
-        """Whether its view of the sky depends on the time."""
+        """Whether its view of the sky depends on the time.
+
+        :meta private:
+        """
         return self.site is not None and abs(self.site[0]) < 90
 
 

@@ -85,25 +85,11 @@ class EffectiveArea:
         return f"<EffectiveArea: {self.area_cm2.shape} bins from {self.source}>"
 
     def counts(self, spectrum: Spectrum) -> Floats:
-        """The expected number of neutrinos in each bin, for a fluence of 1 GeV/cm².
+        """The expected neutrinos for a fluence of 1 GeV/cm², by energy bin and by `band`.
 
-        Parameters
-        ----------
-        spectrum
-            The shape of the signal's spectrum.
+        The last column is zero, for the directions that the table leaves out.
 
-        Returns
-        -------
-        array of shape (energy bins, direction bins + 1)
-            The last column is zero. It is the `band` of directions that the table leaves out.
-
-        Examples
-        --------
-        >>> area = EffectiveArea(
-        ...     [[10, 1e3]], energy_edges_gev=[1e2, 1e9], dec_edges_deg=[-90, 0, 90]
-        ... )
-        >>> area.counts(Spectrum()).round(3).tolist()
-        [[0.1, 10.0, 0.0]]
+        :meta private:
         """
         counts = self.area_cm2 * spectrum.neutrinos(self.energy_edges_gev)[:, None]
         return np.pad(counts, [(0, 0), (0, 1)])
@@ -111,23 +97,7 @@ class EffectiveArea:
     def band(self, coordinate: Floats) -> Ints:
         """The direction bin of each sin(dec) or cos(zenith); one past the last if it has none.
 
-        Parameters
-        ----------
-        coordinate
-            An array of sin(dec), or of cos(zenith) if the table is `local`.
-
-        Returns
-        -------
-        integer array
-            Of the same shape. It indexes the columns of `counts`.
-
-        Examples
-        --------
-        >>> area = EffectiveArea(
-        ...     [[10, 1e3]], energy_edges_gev=[1e2, 1e9], dec_edges_deg=[0, 30, 90]
-        ... )
-        >>> area.band(np.sin(np.radians([10, 60, -20]))).tolist()
-        [0, 1, 2]
+        :meta private:
         """
         band = np.searchsorted(self.edges[1:-1], coordinate, side="right")
         inside = (coordinate >= self.edges[0] - 1e-9) & (coordinate <= self.edges[-1] + 1e-9)

@@ -207,19 +207,28 @@ class Localisation:
 
     @property
     def is_point(self) -> bool:
-        """Whether it is one known direction."""
+        """Whether it is one known direction.
+
+        :meta private:
+        """
         return self.directions is not None and not np.ptp(self.directions, axis=1).any()
 
     @property
     def why_no_distance(self) -> str | None:
-        """Why this localisation gives no emitted energy; None if it gives one."""
+        """Why this localisation gives no emitted energy; None if it gives one.
+
+        :meta private:
+        """
         if self.distance_mpc is None:
             return f"{self.source} has no distances, which E_iso needs"
         return None
 
     @cached_property
     def without_distance(self) -> float:
-        """The probability in entries that had no usable distance."""
+        """The probability in entries that had no usable distance.
+
+        :meta private:
+        """
         return 0.0 if self.no_distance is None else float(self.probability[self.no_distance].sum())
 
     @cached_property
@@ -233,7 +242,10 @@ class Localisation:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """Equal for two copies of one localisation."""
+        """Equal for two copies of one localisation.
+
+        :meta private:
+        """
         digest = hashlib.blake2b(self.probability.astype(np.float32).tobytes())
         for part in (*(self.pixels or self.directions or ()), self.distance_mpc):
             digest.update(b"" if part is None else part.tobytes())
@@ -241,7 +253,10 @@ class Localisation:
 
     @property
     def densities(self) -> Floats:
-        """The probability a steradian at each entry."""
+        """The probability a steradian at each entry.
+
+        :meta private:
+        """
         if self.pixels is not None:
             return self.probability / pixels.areas(self.pixels[0])
         return self._sample_densities
@@ -337,18 +352,7 @@ class Localisation:
     def points(self) -> Points:
         """The samples, or the centres of pixels that are small enough to integrate with.
 
-        Returns
-        -------
-        Points
-            Arrays of shape (points,): `ra` in radians, `sin_dec`, and `probability`, which sums
-            to 1.
-
-        Examples
-        --------
-        >>> sky = Localisation.from_samples(ra_rad=[1, 2], dec_rad=[0, 0], weights=[3, 1])
-        >>> points = sky.points()
-        >>> float(points.ra @ points.probability)
-        1.25
+        :meta private:
         """
         if self.pixels is None:
             assert self.directions is not None
@@ -364,24 +368,7 @@ class Localisation:
     def draw(self, rng: np.random.Generator, n: int) -> Positions:
         """`n` random positions, with distances where there are any.
 
-        Parameters
-        ----------
-        rng
-            The generator to draw from.
-        n
-            The number of positions.
-
-        Returns
-        -------
-        Positions
-            Arrays of shape (n,): `ra` in radians, `sin_dec`, and `distance_mpc`, which may be None.
-
-        Examples
-        --------
-        >>> sky = Localisation.from_samples(ra_rad=[1, 2], dec_rad=[0, 0], weights=[4, 1])
-        >>> positions = sky.draw(np.random.default_rng(1), 1000)
-        >>> print(f"{(positions.ra == 1).mean():.1f}")
-        0.8
+        :meta private:
         """
         entry = np.searchsorted(self._cumulative, rng.random(n) * self._cumulative[-1], "right")
         if self.pixels is None:

@@ -77,23 +77,9 @@ class Neutrinos:
         return f"<{len(self)} neutrinos>"
 
     def delays(self, event_mjd: float | None) -> Floats:
-        """Seconds from the event to each neutrino.
+        """Seconds from the event to each neutrino. With `dt_s`, the event needs no time.
 
-        Parameters
-        ----------
-        event_mjd
-            The event's time. It may be None if the neutrinos have `dt_s`.
-
-        Returns
-        -------
-        array of shape (neutrinos,)
-            Negative for those that came before the event.
-
-        Examples
-        --------
-        >>> track = Neutrinos(ra_deg=[10], dec_deg=[5], sigma_deg=[1], mjd=[60000.25])
-        >>> track.delays(60000).tolist()
-        [21600.0]
+        :meta private:
         """
         if self.dt_s is not None:
             return self.dt_s
@@ -140,15 +126,7 @@ class Neutrinos:
     def energies(self) -> Floats:
         """The reconstructed energies in GeV, for a search that cannot do without them.
 
-        Returns
-        -------
-        array of shape (neutrinos,)
-            `energy_gev`. If there are neutrinos and they have none, this is an error.
-
-        Examples
-        --------
-        >>> Neutrinos(ra_deg=[10], dec_deg=[5], sigma_deg=[1], energy_gev=[2e3]).energies().tolist()
-        [2000.0]
+        :meta private:
         """
         if self.energy_gev is None and len(self):
             raise FitkitError(
@@ -244,7 +222,7 @@ def read_neutrinos(path: PathLike) -> Neutrinos:
     for name, values in columns.items():
         low, high = RANGES[name]
         require(table, (values >= low) & (values <= high), f"{name} must be {low:g} to {high:g}.")
-    return Neutrinos(**columns, source=str(file), notice=None)
+    return Neutrinos(**columns, source=str(file))
 
 
 def _table(file: Path) -> TextTable:

@@ -62,68 +62,23 @@ class EnergyResponse:
         return f"<EnergyResponse: {self.probabilities.shape} bins from {self.source}>"
 
     def rows(self, true_gev: Floats) -> Floats:
-        """The probability of each reconstructed bin, for each true energy.
+        """The probability of each reconstructed bin, with a row for each true energy.
 
-        Parameters
-        ----------
-        true_gev
-            True energies, of shape (neutrinos,).
-
-        Returns
-        -------
-        array of shape (neutrinos, reconstructed bins)
-            Each row sums to 1.
-
-        Examples
-        --------
-        >>> response = EnergyResponse([1e2, 1e4, 1e9], [1e2, 1e3, 1e6], [[9, 1], [2, 6]])
-        >>> response.rows(np.array([500, 1e5])).tolist()
-        [[0.9, 0.1], [0.25, 0.75]]
+        :meta private:
         """
         return self.probabilities[self._true_bin(true_gev)]
 
     def bin(self, reconstructed_gev: Floats) -> Ints:
-        """The bin of each reconstructed energy.
+        """The bin of each reconstructed energy. One beyond either end counts in the bin there.
 
-        Parameters
-        ----------
-        reconstructed_gev
-            An array of energies. One beyond either end counts in the bin at that end.
-
-        Returns
-        -------
-        integer array
-            Of the same shape. It indexes the columns of `probabilities`.
-
-        Examples
-        --------
-        >>> response = EnergyResponse([1e2, 1e4, 1e9], [1e2, 1e3, 1e6], [[9, 1], [2, 6]])
-        >>> response.bin(np.array([500, 2e3, 1e8])).tolist()
-        [0, 1, 1]
+        :meta private:
         """
         return np.searchsorted(self.reconstructed_edges_gev[1:-1], reconstructed_gev, "right")
 
     def reconstruct(self, rng: np.random.Generator, true_gev: Floats) -> Floats:
-        """Random reconstructed energies.
+        """A random reconstructed energy for each true one.
 
-        Parameters
-        ----------
-        rng
-            The generator to draw from.
-        true_gev
-            True energies, of shape (neutrinos,).
-
-        Returns
-        -------
-        array of shape (neutrinos,)
-            In GeV.
-
-        Examples
-        --------
-        >>> response = EnergyResponse([1e2, 1e4, 1e9], [1e2, 1e3, 1e6], [[9, 1], [2, 6]])
-        >>> energies = response.reconstruct(np.random.default_rng(1), np.full(1000, 500.0))
-        >>> print(f"{(energies < 1e3).mean():.1f}")
-        0.9
+        :meta private:
         """
         rows = self._true_bin(true_gev)
         return draw_energies(rng, self.reconstructed_edges_gev, self.probabilities, rows)

@@ -70,15 +70,7 @@ class Spectrum:
     def decades(self) -> list["Spectrum"]:
         """An E⁻² spectrum for each stretch of this one's energies between two powers of ten.
 
-        Returns
-        -------
-        list of Spectrum
-            From the lowest energies up. The first and the last may span less than a decade.
-
-        Examples
-        --------
-        >>> [(part.e_min_gev, part.e_max_gev) for part in Spectrum(e_max_gev=5e3).decades()]
-        [(100.0, 1000.0), (1000.0, 5000.0)]
+        :meta private:
         """
         powers = 10.0 ** np.arange(np.floor(np.log10(self.e_min_gev)), np.log10(self.e_max_gev) + 1)
         edges = np.unique(np.clip(powers, self.e_min_gev, self.e_max_gev)).tolist()

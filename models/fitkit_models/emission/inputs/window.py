@@ -83,46 +83,23 @@ class Window:
 
     @property
     def nearest_s(self) -> float:
-        """The time in the window that is nearest to the event."""
+        """The time in the window that is nearest to the event.
+
+        :meta private:
+        """
         return min(max(self.start_s, 0.0), self.stop_s)
 
     def holds(self, delays_s: Floats) -> np.ndarray:
-        """Whether each time, in seconds after the event, lies in the window.
+        """Whether each time, in seconds after the event, lies in the window or on an end.
 
-        Parameters
-        ----------
-        delays_s
-            An array of times. Both ends of the window count as inside it.
-
-        Returns
-        -------
-        boolean array
-            Of the same shape.
-
-        Examples
-        --------
-        >>> Window(0, "1h").holds(np.array([-1, 3600, 3601])).tolist()
-        [False, True, False]
+        :meta private:
         """
         return (delays_s >= self.start_s) & (delays_s <= self.stop_s)
 
     def density(self, delays_s: Floats) -> Floats:
-        """The share of a signal that arrives in a second, at each time.
+        """The share of a signal that arrives in a second, at each time after the event.
 
-        Parameters
-        ----------
-        delays_s
-            An array of seconds after the event.
-
-        Returns
-        -------
-        array
-            Of the same shape. It is zero outside the window, and integrates to 1.
-
-        Examples
-        --------
-        >>> Window(-500, 500).density(np.array([0, 600])).round(6).tolist()
-        [0.001, 0.0]
+        :meta private:
         """
         step = np.searchsorted(self.edges_s[1:-1], delays_s, side="right")
         return np.where(self.holds(delays_s), (self.shares / np.diff(self.edges_s))[step], 0.0)

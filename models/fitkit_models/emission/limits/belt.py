@@ -19,6 +19,7 @@ from fitkit_models.emission.limits.construction import (
     TIE,
     Construction,
     Limit,
+    limit_from_sets,
 )
 from fitkit_models.emission.limits.likelihood import StrengthLikelihood
 from fitkit_models.emission.limits.missing import counted_further, require_multiplicities
@@ -66,7 +67,7 @@ class Belt:
         median = self._median_toy(ranking)
         if ranking.by_ratio or self._fits.estimate[median] != ranking.estimate:
             typical = self._confidence_set(self._toys.cells[median])[0]
-        return Limit.of(intervals, typical, ranking.estimate, self._bayesian())
+        return limit_from_sets(intervals, typical, ranking.estimate, self._bayesian())
 
     def p_value(self) -> PValue:
         """The p-value of the background alone, for a stack."""

@@ -106,76 +106,38 @@ class Limit:
     reason: str | None = None
     bayesian_reason: str | None = None
 
-    @classmethod
-    def none(cls, reason: str) -> "Limit":
-        """No limit of any kind.
 
-        Parameters
-        ----------
-        reason
-            Why there is none, as a clause that results print.
+def no_limit(reason: str) -> Limit:
+    """No limit of any kind. The reason is a clause, which results print."""
+    return Limit(reason=reason, bayesian_reason=reason)
 
-        Returns
-        -------
-        Limit
-            Whose numbers are all None.
 
-        Examples
-        --------
-        >>> limit = Limit.none("the detector was off")
-        >>> limit.upper, limit.reason
-        (None, 'the detector was off')
-        """
-        return cls(reason=reason, bayesian_reason=reason)
+def limit_from_sets(
+    intervals: Sequence[Interval],
+    typical: Sequence[Interval],
+    estimate: float,
+    bayesian: float | str,
+) -> Limit:
+    """A limit from the confidence sets of the data and of the median experiment with no signal.
 
-    @classmethod
-    def of(
-        cls,
-        intervals: Sequence[Interval],
-        typical: Sequence[Interval],
-        estimate: float,
-        bayesian: float | str,
-    ) -> "Limit":
-        """A limit from the confidence sets that a belt gave.
-
-        Parameters
-        ----------
-        intervals, typical
-            The set of the data, and that of the median experiment with no signal.
-        estimate
-            The maximum-likelihood estimate.
-        bayesian
-            The upper limit with a flat prior, or the reason why there is none.
-
-        Returns
-        -------
-        Limit
-            With no `upper` if the data's set is empty or has no upper end.
-
-        Examples
-        --------
-        >>> from fitkit_models.emission import TSDistributions, count_limit
-        >>> one, zero = (count_limit(seen, TSDistributions.counting()) for seen in (1, 0))
-        >>> limit = Limit.of(one.intervals, zero.intervals, 1.0, "it was not asked for")
-        >>> print(f"{limit.upper:.2f} {limit.expected:.2f} {limit.bayesian}")
-        3.89 2.30 None
-        """
-        upper = _upper_end(intervals)
-        reason = None
-        if not intervals:
-            reason = "the confidence set is empty, as too few experiments rank as low as the data"
-        elif upper is None:
-            reason = "none is excluded, as too many trials of even the strongest signal rank so low"
-        return cls(
-            upper=upper,
-            error=None if upper is None else intervals[-1].errors[1],
-            intervals=tuple(intervals),
-            estimate=estimate,
-            expected=_upper_end(typical),
-            bayesian=None if isinstance(bayesian, str) else bayesian,
-            reason=reason,
-            bayesian_reason=bayesian if isinstance(bayesian, str) else None,
-        )
+    `bayesian` is the upper limit with a flat prior, or the reason why there is none.
+    """
+    upper = _upper_end(intervals)
+    reason = None
+    if not intervals:
+        reason = "the confidence set is empty, as too few experiments rank as low as the data"
+    elif upper is None:
+        reason = "none is excluded, as too many trials of even the strongest signal rank so low"
+    return Limit(
+        upper=upper,
+        error=None if upper is None else intervals[-1].errors[1],
+        intervals=tuple(intervals),
+        estimate=estimate,
+        expected=_upper_end(typical),
+        bayesian=None if isinstance(bayesian, str) else bayesian,
+        reason=reason,
+        bayesian_reason=bayesian if isinstance(bayesian, str) else None,
+    )
 
 
 def _upper_end(intervals: Sequence[Interval]) -> float | None:

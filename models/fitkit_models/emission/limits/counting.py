@@ -22,6 +22,7 @@ from fitkit_models.emission.limits.construction import (
     TAILS,
     Construction,
     Limit,
+    limit_from_sets,
 )
 from fitkit_models.emission.limits.rates import STEP, Rates
 from fitkit_models.emission.limits.toys import Experiments
@@ -64,7 +65,7 @@ class CountBelt:
         median = max(background.quantile(0.5), background.mode)
         found = self._confidence_set(seen)
         typical = found if median == seen else self._confidence_set(median)
-        return Limit.of(found, typical, self._estimate(), self._bayesian())
+        return limit_from_sets(found, typical, self._estimate(), self._bayesian())
 
     def scan(self, strengths: Floats) -> ScanResult:
         """The counts at each of `strengths`, as finely as a plot shows them."""

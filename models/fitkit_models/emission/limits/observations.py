@@ -11,7 +11,7 @@ from fitkit.scan.distribution import PValue
 from fitkit.scan.regions.margins import Interval
 from fitkit_models.emission.events import Event
 from fitkit_models.emission.limits.belt import Belt
-from fitkit_models.emission.limits.construction import Construction, Limit
+from fitkit_models.emission.limits.construction import Construction, Limit, no_limit
 from fitkit_models.emission.limits.counting import CountBelt
 from fitkit_models.emission.limits.exposure import CIRCLE_SHARE, Exposure, Quantity, is_energy
 from fitkit_models.emission.limits.missing import count_table
@@ -78,7 +78,7 @@ def event_limit(observation: Observation, quantity: Quantity, construction: Cons
         exact = replace(construction, acceptance_error=0.0)
         return signal_limit(observation.ts, observation.search, exact)
     if reason := _why_no_limit([observation], quantity, construction):
-        return Limit.none(reason)
+        return no_limit(reason)
     limit = build_belt([observation], quantity, construction).limit()
     return _open_below(limit, [observation], quantity)
 
@@ -90,9 +90,9 @@ def stack_limit(
     seen = _contributing(observations, "e_iso")
     reason = _why_no_limit(observations, "e_iso", construction)
     if not seen:
-        return Limit.none(str(reason)), p_value_of(1.0)
+        return no_limit(str(reason)), p_value_of(1.0)
     belt = build_belt(seen, "e_iso", construction)
-    limit = Limit.none(reason) if reason else _open_below(belt.limit(), seen, "e_iso")
+    limit = no_limit(reason) if reason else _open_below(belt.limit(), seen, "e_iso")
     if isinstance(belt, Belt) and len(belt.events) > 1:
         return limit, belt.p_value()
     return limit, seen[0].p_value()

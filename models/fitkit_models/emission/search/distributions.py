@@ -251,19 +251,28 @@ class TSDistributions:
 
     @cached_property
     def shares(self) -> Floats:
-        """P_n as toys are thrown from it: unsmoothed, where it comes from samples."""
+        """P_n as toys are thrown from it: unsmoothed, where it comes from samples.
+
+        :meta private:
+        """
         return _shares(self.trials, len(self.tops)) if self.trials else self.probabilities
 
     @cached_property
     def overflow(self) -> Floats:
-        """For each multiplicity, the probability above all the cells. Only counts have any."""
+        """For each multiplicity, the probability above all the cells. Only counts have any.
+
+        :meta private:
+        """
         if self.background is None:
             return np.zeros(self.most + 1)
         return self.background.above(self.tops[::-1])
 
     @cached_property
     def resampled(self) -> Ints:
-        """Other samples of the same size, as counts of shape (replicas, multiplicities, cells)."""
+        """Other samples of the same size, as counts of shape (replicas, multiplicities, cells).
+
+        :meta private:
+        """
         rng = np.random.default_rng([len(self.tops), *self.trials[0].cells[:64]])
         sizes = [len(trials.ts) for trials in self.trials]
         return rng.multinomial(sizes, self.shares, size=(REPLICAS, len(sizes)))
@@ -273,6 +282,8 @@ class TSDistributions:
         """The P_n of the likelihood: `probabilities`, and then those of higher multiplicities.
 
         The last row stands for all that follow it. A last column is for outcomes above all cells.
+
+        :meta private:
         """
         given = self.probabilities
         if self.higher == "bounded":
@@ -283,7 +294,10 @@ class TSDistributions:
 
     @cached_property
     def replicas(self) -> tuple[Floats, ...]:
-        """`extended`, with the given P_n as each of the `resampled` would have given them."""
+        """`extended`, with the given P_n as each of the `resampled` would have given them.
+
+        :meta private:
+        """
         if self.density is None:
             return (self.extended,) * REPLICAS
         shares = self.resampled / self.resampled.sum(axis=2, keepdims=True)
@@ -295,20 +309,7 @@ class TSDistributions:
     def cell(self, ts: float) -> int:
         """The cell of an observed TS. One between two cells' samples goes to the higher.
 
-        Parameters
-        ----------
-        ts
-            The observed value.
-
-        Returns
-        -------
-        int
-            An index into `tops`, and into the columns of `probabilities`.
-
-        Examples
-        --------
-        >>> TSDistributions.from_densities([0, 1, 2], [[0.9, 0.1], [0.2, 0.8]]).cell(1.5)
-        1
+        :meta private:
         """
         value = scalar(ts, "The observed TS")
         cell = int(np.searchsorted(self.tops, value))

@@ -103,9 +103,9 @@ def _share_legend(figure: Figure) -> None:
     """One legend under both panels, which leaves them to the regions."""
     notes = set()
     for ax in figure.axes:
-        if (own := ax.get_legend()) is not None:
-            notes.add(own.get_title().get_text())
-            own.remove()
+        if (legend := ax.get_legend()) is not None:
+            notes.add(legend.get_title().get_text())
+            legend.remove()
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(),
         loc="lower center",
