@@ -112,6 +112,9 @@ class Neutrinos:
         >>> tracks = Neutrinos(ra_deg=[10, 20], dec_deg=[5, 6], sigma_deg=[1, 1], dt_s=[37, 900])
         >>> tracks.between(-500, 500, None).dt_s.tolist()
         [37.0]
+        >>> track = Neutrinos(ra_deg=[10], dec_deg=[5], sigma_deg=[1], mjd=[60000.25])
+        >>> track.between(0, 86400, event_mjd=60000).dt_s.tolist()
+        [21600.0]
         """
         delays = self.delays(event_mjd)
         kept = (delays >= start_s) & (delays <= stop_s)
@@ -222,7 +225,7 @@ def read_neutrinos(path: PathLike) -> Neutrinos:
     for name, values in columns.items():
         low, high = RANGES[name]
         require(table, (values >= low) & (values <= high), f"{name} must be {low:g} to {high:g}.")
-    return Neutrinos(**columns, source=str(file))
+    return Neutrinos(**columns, source=str(file), notice=None)
 
 
 def _table(file: Path) -> TextTable:
