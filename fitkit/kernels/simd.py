@@ -1,11 +1,14 @@
-"""Pointers and 256-bit vectors for Numba.
+"""Pointers and vectors for Numba.
 
 Loops over tens of bins are too short for the automatic vectoriser, whose set-up and remainder
-code then take most of the time. LLVM splits these vectors on processors with narrower ones.
+code then take most of the time.
 
 A kernel gets a `pointer` to an array, and then `load`s and `store`s vectors of four doubles or
-eight singles. Vectors take + − * /, `larger` and `smaller`, lane by lane, with other vectors or
-with numbers. Nothing checks an index.
+sixteen singles. Matrices are read in *wide* vectors of eight doubles. Vectors take + − * /,
+`larger` and `smaller`, lane by lane, with other vectors or with numbers. Nothing checks an index.
+
+The widest fill the 512 bits of AVX-512, and LLVM splits them on other processors. So no array's
+layout depends on the processor, and a table that one machine makes serves another.
 
 Each `@intrinsic` follows Numba's protocol. It is called with the types of its arguments, and
 returns its signature and a function `build`, which emits the LLVM instructions.
@@ -13,7 +16,7 @@ returns its signature and a function `build`, which emits the LLVM instructions.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,9 +27,9 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from fitkit.kernels.compile import inlined
 
-VECTOR_BITS = 256
 LANES = 4  # doubles in a vector
-SINGLE_LANES = 8
+WIDE_LANES = 2 * LANES
+SINGLE_LANES = 16
 CACHE_LINE = 64  # in bytes
 
 Pointer = Any  # what `pointer` returns
@@ -35,6 +38,7 @@ Emitter = Callable[[Any, Any, Any], Any]  # from a builder and two LLVM vectors 
 
 _INT = ir.IntType(32)
 _ANY_ALIGNMENT = 4  # in bytes: a vector may start at any single or double
+_DOUBLE_BYTES = 8
 _LN2 = math.log(2.0)
 
 # The layout of a double.
@@ -47,9 +51,10 @@ _TWO_TO_52 = (_EXPONENT_BIAS + _MANTISSA_BITS) << _MANTISSA_BITS  # the bits of 
 class _Vector(types.Type):
     """Numba's type of a vector."""
 
-    def __init__(self, element: Any) -> None:
+    def __init__(self, element: Any, lanes: int | None = None) -> None:
         self.element = element
-        super().__init__(name=f"Vector({element})")
+        self.lanes = lanes or (SINGLE_LANES if element == types.float32 else LANES)
+        super().__init__(name=f"Vector({element}, {self.lanes})")
 
 
 @register_model(_Vector)
@@ -58,9 +63,10 @@ class _VectorModel(models.PrimitiveModel):
 
     def __init__(self, manager: Any, kind: _Vector) -> None:
         element = manager.lookup(kind.element).get_value_type()
-        super().__init__(
-            manager, kind, ir.VectorType(element, VECTOR_BITS // kind.element.bitwidth)
-        )
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
+
+
+_WIDE = _Vector(types.float64, WIDE_LANES)
 
 
 def aligned(array: np.ndarray) -> np.ndarray:
@@ -78,7 +84,14 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: _Vecto
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     one = builder.insert_element(empty, context.cast(builder, value, kind, vector.element), _INT(0))
-    return builder.shuffle_vector(one, empty, ir.Constant(ir.VectorType(_INT, one.type.count), 0))
+    return pick_lanes(builder, one, [0] * vector.lanes)
+
+
+def pick_lanes(builder: Any, vector: Any, lanes: Iterable[int], other: Any = None) -> Any:
+    """An LLVM vector of some lanes of one, or of two that are laid end to end."""
+    lanes = list(lanes)
+    mask = ir.Constant(ir.VectorType(_INT, len(lanes)), lanes)
+    return builder.shuffle_vector(vector, vector if other is None else other, mask)
 
 
 def _element(builder: Any, arguments: Any) -> Any:
@@ -119,8 +132,16 @@ def shifted(_: Any, data: Any, offset: Any) -> Any:
 @intrinsic
 def load(_: Any, data: Any, index: Any) -> Any:
     """The vector that starts at `data[index]`."""
-    vector = _Vector(data.dtype)
+    return _loading(data, _Vector(data.dtype))
 
+
+@intrinsic
+def load_wide(_: Any, data: Any, index: Any) -> Any:
+    """The wide vector that starts at `data[index]`."""
+    return _loading(data, _WIDE)
+
+
+def _loading(data: Any, vector: _Vector) -> Any:
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, arguments, vector), align=_ANY_ALIGNMENT)
 
@@ -130,7 +151,7 @@ def load(_: Any, data: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, data: Any, index: Any, value: Any) -> Any:
     """Write a vector, or a number to every lane, at `data[index]`."""
-    vector = _Vector(data.dtype)
+    vector = _WIDE if value == _WIDE else _Vector(data.dtype)
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         lanes = _as_vector(context, builder, arguments[2], value, vector)
@@ -148,6 +169,39 @@ def zeros(_: Any) -> Any:
         return ir.Constant(context.get_value_type(vector), None)
 
     return vector(), build
+
+
+@intrinsic
+def twice(_: Any, vector: Any) -> Any:
+    """A wide vector that has this one in both halves."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return pick_lanes(builder, arguments[0], 2 * list(range(LANES)))
+
+    return _WIDE(vector), build
+
+
+@intrinsic
+def spread(_: Any, data: Any, index: Any) -> Any:
+    """A wide vector with `data[index]` in one half, and the next number in the other."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address = _address(context, builder, arguments, _Vector(types.float64, 2))
+        pair = builder.load(address, align=_DOUBLE_BYTES)
+        return pick_lanes(builder, pair, [0] * LANES + [1] * LANES)
+
+    return _WIDE(data, types.intp), build
+
+
+@intrinsic
+def add_halves(_: Any, wide: Any) -> Any:
+    """The sum of the two halves of a wide vector."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        first = pick_lanes(builder, arguments[0], range(LANES))
+        return builder.fadd(first, pick_lanes(builder, arguments[0], range(LANES, WIDE_LANES)))
+
+    return _Vector(types.float64)(wide), build
 
 
 @intrinsic
@@ -264,8 +318,8 @@ def _reduction(combine: Emitter) -> Any:
             # Each round combines every lane with the one at half the last distance.
             distance = count // 2
             while distance:
-                swap = ir.Constant(ir.VectorType(_INT, count), [i ^ distance for i in range(count)])
-                value = combine(builder, value, builder.shuffle_vector(value, value, swap))
+                swapped = pick_lanes(builder, value, [i ^ distance for i in range(count)])
+                value = combine(builder, value, swapped)
                 distance //= 2
             return builder.extract_element(value, _INT(0))
 

@@ -18,6 +18,7 @@ from numba.extending import is_jitted
 
 from fitkit.kernels import simd
 from fitkit.kernels.compile import SOURCES, inlined
+from fitkit.kernels.simd import SINGLE_LANES, pick_lanes
 
 cuda: Any = import_module("numba.cuda")  # its annotations are those of a simulator
 
@@ -32,48 +33,48 @@ gpu_lock = RLock()  # threads take turns, so that one batch at a time fills the 
 # As on the CPU, the cache on disk is keyed on every file that a kernel may call.
 _SOURCES = SOURCES + b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
 _VERSION = hashlib.blake2b(_SOURCES, digest_size=6).hexdigest()
-_INT = ir.IntType(32)
 _ADDRESS = ir.IntType(64)
 
 
-def _lanes(builder: Any, left: Any, right: Any, first: int) -> Any:
-    """Eight lanes of two vectors end to end."""
-    mask = ir.Constant(ir.VectorType(_INT, 8), list(range(first, first + 8)))
-    return builder.shuffle_vector(left, right, mask)
-
-
 def _singles(builder: Any, element: Any) -> Any:
-    """Eight singles from anywhere, picked from three aligned reads in place of eight small ones."""
+    """Sixteen singles from anywhere, picked from five aligned reads in place of many small ones."""
     address = builder.ptrtoint(element, _ADDRESS)
     quad = ir.VectorType(ir.FloatType(), 4)
     quads = []
-    for offset in (0, 16, 28):  # in bytes: of the first single, the fifth and the last
+    for offset in (0, 16, 32, 48, 60):  # in bytes: of every fourth single, and of the last
         start = builder.and_(builder.add(address, _ADDRESS(offset)), _ADDRESS(-ALIGNMENT))
         quads.append(builder.load(builder.inttoptr(start, quad.as_pointer()), align=ALIGNMENT))
-    vector = _lanes(builder, quads[0], quads[1], 0)
-    rest = _lanes(builder, quads[2], quads[2], 0)
+    lower = pick_lanes(builder, quads[0], range(8), quads[1])
+    upper = pick_lanes(builder, quads[2], range(8), quads[3])
+    vector = pick_lanes(builder, lower, range(SINGLE_LANES), upper)
+    rest = pick_lanes(builder, quads[4], 4 * list(range(4)))
     # Shift by the 0 to 3 singles that the address lies past its boundary, one bit at a time.
     for shift in (2, 1):
         bit = builder.and_(address, _ADDRESS(4 * shift))
         is_set = builder.icmp_unsigned("!=", bit, _ADDRESS(0))
-        vector = builder.select(is_set, _lanes(builder, vector, rest, shift), vector)
-        rest = builder.select(is_set, _lanes(builder, rest, rest, shift), rest)
+        later = range(shift, shift + SINGLE_LANES)
+        vector = builder.select(is_set, pick_lanes(builder, vector, later, rest), vector)
+        rest = builder.select(is_set, pick_lanes(builder, rest, later), rest)
     return vector
 
 
-@intrinsic
-def _load(typing: Any, data: Any, index: Any) -> Any:
-    """`simd.load`, in aligned reads."""
-    signature, plain = simd.load.__wrapped__(typing, data, index)  # type: ignore[attr-defined]
+def _in_aligned_reads(load: Any) -> Any:
+    """The GPU's form of `simd.load` or `simd.load_wide`."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if data.dtype == types.float32:
-            return _singles(builder, builder.gep(arguments[0], [arguments[1]]))
-        vector = plain(context, builder, signature, arguments)
-        vector.align = ALIGNMENT
-        return vector
+    @intrinsic
+    def aligned_load(typing: Any, data: Any, index: Any) -> Any:
+        signature, plain = load.__wrapped__(typing, data, index)
 
-    return signature, build
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            if data.dtype == types.float32:
+                return _singles(builder, builder.gep(arguments[0], [arguments[1]]))
+            vector = plain(context, builder, signature, arguments)
+            vector.align = ALIGNMENT
+            return vector
+
+        return signature, build
+
+    return aligned_load
 
 
 @intrinsic
@@ -93,6 +94,14 @@ def _itself(fields: Any) -> Any:
     return fields
 
 
+_REPLACED = {
+    "load": _in_aligned_reads(simd.load),
+    "load_wide": _in_aligned_reads(simd.load_wide),
+    "store": _store,
+    "reference": _itself,
+}
+
+
 @cache
 def translated(function: Any) -> Any:
     """One of the CPU's kernels as a device function.
@@ -101,7 +110,7 @@ def translated(function: Any) -> Any:
     are the GPU's. Every call is inlined there, so a tuple is its own `reference`.
     """
     source = function.py_func
-    names = source.__globals__ | {"load": _load, "store": _store, "reference": _itself}
+    names = source.__globals__ | _REPLACED
     for name in names.keys() & source.__code__.co_names:
         if is_jitted(names[name]):
             names[name] = translated(names[name])

@@ -18,7 +18,7 @@ import numpy as np
 from fitkit.arrays import Floats, Ints
 from fitkit.kernels.compile import NONE, entry, inner
 from fitkit.kernels.references import reference
-from fitkit.kernels.simd import LANES, Pointer, load, pointer, shifted, store
+from fitkit.kernels.simd import LANES, WIDE_LANES, Pointer, load, load_wide, pointer, shifted, store
 
 MAX_ORDER = 4  # nodes in a stencil
 FACTORS_PER_AXIS = 3 * MAX_ORDER  # the nodes' factors, and their first and second derivatives
@@ -184,7 +184,7 @@ def blend(cursor: Cursor, table: Pointer, width: int, out: Pointer) -> None:
     """
     set_factors(cursor)
     set_weights(cursor, NONE, NONE)
-    vector_width = width & -LANES  # rounded down to whole vectors
+    vector_width = width & -WIDE_LANES  # rounded down to whole vectors
     started = False
     for k in range(0, cursor.size, 2):
         first_weight = cursor.weights[k]
@@ -197,9 +197,9 @@ def blend(cursor: Cursor, table: Pointer, width: int, out: Pointer) -> None:
             first = second
         if second_weight == 0.0:
             second = first
-        for i in range(0, vector_width, LANES):
-            pair = first_weight * load(first, i) + second_weight * load(second, i)
-            store(out, i, load(out, i) + pair if started else pair)
+        for i in range(0, vector_width, WIDE_LANES):
+            pair = first_weight * load_wide(first, i) + second_weight * load_wide(second, i)
+            store(out, i, load_wide(out, i) + pair if started else pair)
         for i in range(vector_width, width):
             so_far = out[i] if started else 0.0
             out[i] = so_far + first_weight * first[i] + second_weight * second[i]

@@ -12,5 +12,6 @@ cell, from 0 to 1 along each axis.
 These functions are compiled for the GPU too, so they allocate nothing and raise nothing. Each group
 of them works on a named tuple of pointers, which an `open_...` function lays out in memory that the
 caller provides. `load` and `store` move whole vectors, of `LANES` doubles or `SINGLE_LANES`
-singles. On a GPU, a vector of doubles must start at an even index.
+singles, and `load_wide` twice as many doubles. On a GPU, a vector of doubles must start at an even
+index.
 """

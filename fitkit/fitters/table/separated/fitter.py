@@ -15,6 +15,7 @@ from fitkit.fitters.table.separated.kernels.state import workspace
 from fitkit.fitters.table.separated.lines import Lines
 from fitkit.fitters.table.separated.separation import ROUGH_TOLERANCE, Separator, for_toys
 from fitkit.fitters.table.separated.table import SeparatedTable
+from fitkit.kernels.simd import aligned
 from fitkit.likelihood.profile.joint import JointModel
 from fitkit.likelihood.profile.kernels import state
 from fitkit.model.kernels import interpolation
@@ -89,7 +90,7 @@ class SeparatedFitter(FitterOfTable[SeparatedTable]):
             at_found = values[rows]
             fit_on_lines(
                 table.packing.arrays,
-                state.workspace(table.packing.arrays),
+                aligned(state.workspace(table.packing.arrays)),
                 table.smooth.arrays,
                 interpolation.workspace(table.smooth.arrays),
                 table.rough.arrays,

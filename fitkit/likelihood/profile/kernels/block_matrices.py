@@ -1,8 +1,8 @@
 """Products and inverses of symmetric block-diagonal matrices, in block storage.
 
 A matrix is stored as *panels* of four rows, as BLAS libraries pack theirs. The four elements of a
-panel's column lie side by side, so one vector instruction multiplies them by an element of x. A
-panel holds only the columns of the blocks that its rows are in, rounded out to multiples of four.
+panel's column lie side by side, so a wide vector holds two columns. A panel holds only the columns
+of the blocks that its rows are in, rounded out to multiples of four.
 
 `layout` describes the panel of rows i to i + 3 by three numbers: `layout[i + FIRST]` is its first
 column, `layout[i + LAST]` the end of its columns, and element (i + lane, j) lies at
@@ -13,7 +13,20 @@ import math
 from typing import Any
 
 from fitkit.kernels.compile import ZERO, inlined, inner
-from fitkit.kernels.simd import LANES, Pointer, load, shifted, store, total, vector, zeros
+from fitkit.kernels.simd import (
+    LANES,
+    Pointer,
+    add_halves,
+    load,
+    load_wide,
+    shifted,
+    spread,
+    store,
+    total,
+    twice,
+    vector,
+    zeros,
+)
 
 FIRST = 0
 LAST = 1
@@ -27,14 +40,13 @@ MIN_PIVOT = 1e-14  # on a unit diagonal; anything less is rounding
 @inlined
 def panel_product(panel: Pointer, first: int, last: int, x: Pointer) -> Any:
     """Σ M[i, j] x[j] over the columns j from `first` to `last`, for the four rows i of a panel."""
-    # Four sums, since each addition to one has to wait for the last.
-    a = b = c = d = zeros()
+    # Two pairs of sums take turns, since each addition to a sum has to wait for the last.
+    a = b = c = d = twice(zeros())
     for j in range(first, last, LANES):
-        a += load(panel, LANES * j) * x[j]
-        b += load(panel, LANES * (j + 1)) * x[j + 1]
-        c += load(panel, LANES * (j + 2)) * x[j + 2]
-        d += load(panel, LANES * (j + 3)) * x[j + 3]
-    return (a + b) + (c + d)
+        a += load_wide(panel, LANES * j) * spread(x, j)
+        b += load_wide(panel, LANES * (j + 2)) * spread(x, j + 2)
+        a, b, c, d = c, d, a, b
+    return add_halves((a + b) + (c + d))
 
 
 @inner
@@ -84,10 +96,10 @@ def invert_scaled(
     vectors.
     """
     for i in range(0, size, LANES):
-        row_scales = load(scale, i)
-        offset = layout[i + OFFSET]
-        for j in range(layout[i + FIRST], i + LANES):
-            store(out, offset + LANES * j, load(matrix, offset + LANES * j) * row_scales * scale[j])
+        row_scales = twice(load(scale, i))
+        for j in range(layout[i + FIRST], i + LANES, 2):
+            at = layout[i + OFFSET] + LANES * j
+            store(out, at, load_wide(matrix, at) * row_scales * spread(scale, j))
     for i in range(size):
         out[diagonal_index(layout, i)] = 1.0
 
@@ -156,13 +168,13 @@ def _subtract_columns(
             b = shifted(a, size)
             c = shifted(a, 2 * size)
             d = shifted(a, 3 * size)
-            ai = load(a, i)
-            bi = load(b, i)
-            ci = load(c, i)
-            di = load(d, i)
-            for j in range(max(first, layout[i + FIRST]), i + LANES):
-                updated = load(panel, LANES * j) - ai * a[j] - bi * b[j] - ci * c[j] - di * d[j]
-                store(panel, LANES * j, updated)
+            ai = twice(load(a, i))
+            bi = twice(load(b, i))
+            ci = twice(load(c, i))
+            di = twice(load(d, i))
+            for j in range(max(first, layout[i + FIRST]), i + LANES, 2):
+                updated = load_wide(panel, LANES * j) - ai * spread(a, j) - bi * spread(b, j)
+                store(panel, LANES * j, updated - ci * spread(c, j) - di * spread(d, j))
 
 
 @inlined

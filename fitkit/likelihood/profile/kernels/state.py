@@ -13,7 +13,20 @@ from fitkit.arrays import Floats, Ints
 from fitkit.kernels.compile import inlined, inner
 from fitkit.kernels.constants import FLOOR, SHIFTED_SHARE, ZERO_COUNT
 from fitkit.kernels.forms import cnp_variance
-from fitkit.kernels.simd import LANES, Pointer, larger, load, pointer, shifted, smaller, store
+from fitkit.kernels.simd import (
+    LANES,
+    WIDE_LANES,
+    Pointer,
+    larger,
+    load,
+    load_wide,
+    pointer,
+    shifted,
+    smaller,
+    spread,
+    store,
+    twice,
+)
 from fitkit.likelihood.profile.kernels.block_matrices import (
     FIRST,
     LAST,
@@ -235,23 +248,24 @@ def set_covariance(profile: Profile, row: Pointer) -> None:
         deviations = shifted(varying, -size)
         for i in range(size):
             deviations[i] = math.sqrt(max(varying[diagonal_index(layout, i)], 0.0))
-    for i in range(0, profile.entries, LANES):
-        constant = load(profile.constant, i)
-        store(out, i, constant + load(varying, i) if profile.has_varying else constant)
+    for i in range(0, profile.entries, WIDE_LANES):
+        constant = load_wide(profile.constant, i)
+        store(out, i, constant + load_wide(varying, i) if profile.has_varying else constant)
 
     if profile.has_fractional:
         for i in range(0, size, LANES):
-            means = load(row, i)
-            for j in range(layout[i + FIRST], layout[i + LAST]):
+            means = twice(load(row, i))
+            for j in range(layout[i + FIRST], layout[i + LAST], 2):
                 at = layout[i + OFFSET] + LANES * j
-                store(out, at, load(out, at) + means * row[j] * load(profile.fractional, at))
+                added = means * spread(row, j) * load_wide(profile.fractional, at)
+                store(out, at, load_wide(out, at) + added)
     for source in range(1, 1 + profile.sources):
         shifts = shifted(row, source * size)
         for i in range(0, size, LANES):
-            in_panel = load(shifts, i)
-            for j in range(layout[i + FIRST], layout[i + LAST]):
+            in_panel = twice(load(shifts, i))
+            for j in range(layout[i + FIRST], layout[i + LAST], 2):
                 at = layout[i + OFFSET] + LANES * j
-                store(out, at, load(out, at) + in_panel * shifts[j])
+                store(out, at, load_wide(out, at) + in_panel * spread(shifts, j))
 
     for i in range(size):
         at = diagonal_index(layout, i)
