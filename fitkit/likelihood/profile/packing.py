@@ -19,6 +19,7 @@ from fitkit.kernels.constants import FLOOR, ZERO_COUNT
 from fitkit.kernels.simd import LANES
 from fitkit.likelihood.profile.covariance import Covariance
 from fitkit.likelihood.profile.determinants import log_determinants
+from fitkit.likelihood.profile.factors import NO_FACTORS, Factors, find_factors, has_wide_blocks
 from fitkit.likelihood.profile.kernels import state
 from fitkit.likelihood.profile.kernels.profile import profile_rows
 from fitkit.likelihood.profile.normalisations import FREEDOM, FreeNormalisations
@@ -26,6 +27,7 @@ from fitkit.likelihood.profile.parts import CovarianceParts, VaryingPart
 from fitkit.likelihood.profile.prediction import JointPrediction
 from fitkit.likelihood.profile.storage import BlockStorage
 from fitkit.model.fields import typical_point
+from fitkit.threads import serial_blas
 
 
 class Profiled(NamedTuple):
@@ -276,6 +278,7 @@ def _likelihood_arrays(
     has_fractional = curvature.diagonal().any()
     absent = np.zeros(0)
     packed = storage.pack(fractional.matrix) if has_fractional else absent
+    factors = _factors(prediction, parts, fractional, storage)
     return state.LikelihoodArrays(
         layout=storage.layout,
         order=storage.blocks.order,
@@ -286,6 +289,29 @@ def _likelihood_arrays(
         # One array where they are equal, which leaves more of the processor's cache.
         curvature=packed if curvature is fractional else storage.pack(curvature.matrix),
         envelope=storage.envelope(curvature.matrix) if has_fractional else absent,
+        factors=factors.rows,
+        first_fractional=factors.first_fractional,
+        core_layout=factors.core_layout,
         sources=len(parts.varying_sources),
         has_varying=bool(parts.varying_matrices),
+        has_constant=parts.has_constant,
     )
+
+
+def _factors(
+    prediction: JointPrediction,
+    parts: CovarianceParts,
+    fractional: Covariance,
+    storage: BlockStorage,
+) -> Factors:
+    """The factors at a typical point. A varying matrix has none, and ln det V needs the whole."""
+    has_determinant = prediction.bins_of_form("chi2+logdet").any() and parts.varying_bins.any()
+    if parts.varying_matrices or has_determinant or not has_wide_blocks(storage):
+        return NO_FACTORS
+    (means,) = prediction.means(typical_point(prediction.parameters)[None])
+    noise = np.where(prediction.counted | prediction.bins_of_form("cnp"), means, 0)
+    sources = len(parts.varying_sources)
+    with serial_blas():
+        return find_factors(
+            storage, parts.constant, fractional, sources=sources, means=means, noise=noise
+        )

@@ -14,7 +14,9 @@ MIN_ENVELOPE_WIDTH = 12  # in bins; narrower blocks are as quick to multiply as 
 Counts = TypeVar("Counts", int, Ints)
 
 
-class _Eigenpair(NamedTuple):
+class Eigenpair(NamedTuple):
+    """An eigenvalue of a block-diagonal matrix, and its vector."""
+
     value: float
     bins: Ints  # of the block in which the vector lies
     vector: Floats
@@ -41,7 +43,7 @@ class BlockStorage:
 
     def __init__(self, blocks: Blocks) -> None:
         self.blocks = blocks
-        self.size = _padded(blocks.bins)
+        self.size = padded(blocks.bins)
         self._positions = np.argsort(blocks.order)
         self.positions = self.positions_of(slice(0, blocks.bins))
 
@@ -51,7 +53,7 @@ class BlockStorage:
         tops = np.arange(0, self.size, LANES)
         bottoms = np.minimum(tops + LANES, blocks.bins) - 1
         first = np.repeat(self._starts, blocks.sizes)[tops] // LANES * LANES
-        last = _padded(np.repeat(stops, blocks.sizes)[bottoms])
+        last = padded(np.repeat(stops, blocks.sizes)[bottoms])
         ends = np.cumsum(LANES * (last - first))
         self.entries = int(ends[-1])
         self.layout = np.column_stack(
@@ -115,8 +117,8 @@ class BlockStorage:
         """
         if self.entries < MIN_ENVELOPE_WIDTH * self.size:
             return np.zeros(0)
-        pairs = _eigenpairs(matrix)
-        rank = _padded(max(sum(pair.value > ENVELOPE_SLACK for pair in pairs), 1))
+        pairs = eigenpairs(matrix)
+        rank = padded(max(sum(pair.value > ENVELOPE_SLACK for pair in pairs), 1))
         if 2 * (rank + 2) * self.size > self.entries:
             return np.zeros(0)
         factor = np.zeros((self.size, rank))
@@ -130,16 +132,16 @@ class BlockStorage:
         return self.layout[rows - lanes + 2] + LANES * columns + lanes
 
 
-def _eigenpairs(matrix: BlockMatrix) -> list[_Eigenpair]:
+def eigenpairs(matrix: BlockMatrix) -> list[Eigenpair]:
     """Those of a positive semi-definite matrix, the largest first."""
     pairs = []
     for group, stack in matrix:
         for bins, values, vectors in zip(group, *np.linalg.eigh(stack), strict=True):
             for value, vector in zip(values.tolist(), vectors.T, strict=True):
-                pairs.append(_Eigenpair(max(value, 0.0), bins, vector))
+                pairs.append(Eigenpair(max(value, 0.0), bins, vector))
     return sorted(pairs, key=lambda pair: pair.value, reverse=True)
 
 
-def _padded(count: Counts) -> Counts:
+def padded(count: Counts) -> Counts:
     """The count, rounded up to whole vectors."""
     return (count + LANES - 1) // LANES * LANES

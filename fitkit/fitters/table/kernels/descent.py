@@ -25,6 +25,7 @@ from fitkit.kernels.products import add_multiple, dot
 from fitkit.kernels.simd import LANES, Pointer, load, pointer, shifted, store, zeros
 from fitkit.likelihood.profile.kernels.block_matrices import multiply
 from fitkit.likelihood.profile.kernels.profile import solve
+from fitkit.likelihood.profile.kernels.solvers import apply_inverse
 from fitkit.likelihood.profile.kernels.state import CNP, Profile, cnp_variance, moved_means
 from fitkit.model.kernels.interpolation import Cursor, blend, set_weights, to_control_points
 
@@ -213,7 +214,7 @@ def _differentiate(profile: Profile, cursor: Cursor, descent: Descent) -> None:
                 odd += cursor.weights[k + 1] * load(descent.shifted_means, (k + 1) * size + i)
             store(column, i, (even + odd) * load(profile.scale, i))
         solved = shifted(descent.solved_jacobian, a * size)
-        multiply(size, profile.layout, profile.inverse, column, solved)
+        apply_inverse(profile, column, solved)
 
         for b in range(a + 1):
             gauss_newton = -2.0 * dot(size, solved, shifted(descent.jacobian, b * size))

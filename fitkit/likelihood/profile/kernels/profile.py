@@ -29,19 +29,22 @@ from fitkit.kernels.simd import (
     total,
     zeros,
 )
-from fitkit.likelihood.profile.kernels.block_matrices import multiply, panel_product, quadratic_form
+from fitkit.likelihood.profile.kernels.block_matrices import panel_product, quadratic_form
+from fitkit.likelihood.profile.kernels.low_rank import set_variances
 from fitkit.likelihood.profile.kernels.solvers import interior_point, newton
 from fitkit.likelihood.profile.kernels.state import (
     CNP,
     DATA_TERM,
-    IS_WARM,
+    IS_LOW_RANK,
     LikelihoodArrays,
     Profile,
     cnp_variance,
+    mend_row,
     moved_means,
     open_profile,
     set_covariance,
     set_dataset,
+    set_response,
 )
 
 FULL_PRECISION = 1e-15  # as a tolerance on −2 ln L, since MINUIT takes differences of it
@@ -54,18 +57,22 @@ def solve(profile: Profile, row: Pointer, tolerance: float) -> float:
 
     That is the dual at the final u, plus the solver's estimate of what is left, plus ln det V.
     """
-    set_covariance(profile, row)
+    mend_row(profile, row)
     mean = moved_means(profile, row)
-    remainder = newton(profile, mean, tolerance)
-    profile.scalars[IS_WARM] = 1.0
-    if math.isnan(remainder):
-        remainder = interior_point(profile, mean)
-        profile.scalars[IS_WARM] = 0.0
+    remainder = math.nan
+    if profile.scalars[IS_LOW_RANK]:
+        set_variances(profile, row)
+        remainder = newton(profile, row, mean, tolerance)
+        if math.isnan(remainder):  # the factors do not suit this dataset
+            profile.scalars[IS_LOW_RANK] = 0.0
+    if not profile.scalars[IS_LOW_RANK]:
+        set_covariance(profile, row)
+        remainder = newton(profile, row, mean, tolerance)
+        if math.isnan(remainder):
+            remainder = interior_point(profile, mean)
+        if profile.has_fractional:
+            set_response(profile, row)
     profile.scalars[DATA_TERM] = _data_term(profile)
-    if profile.has_fractional:
-        for i in range(0, profile.size, LANES):
-            store(profile.anchor, i, load(profile.dual, i) * load(row, i))
-        multiply(profile.size, profile.layout, profile.fractional, profile.anchor, profile.response)
     linear = 2.0 * dot(profile.size, profile.dual, mean)
     quadratic = dot(profile.size, profile.dual, profile.shift)
     dual = profile.scalars[DATA_TERM] + linear - quadratic

@@ -12,9 +12,11 @@ from fitkit.kernels.constants import ZERO_COUNT
 from fitkit.kernels.products import add_multiple
 from fitkit.kernels.simd import LANES, Pointer, larger, load, root, store
 from fitkit.likelihood.profile.kernels.block_matrices import diagonal_index, invert_scaled, multiply
-from fitkit.likelihood.profile.kernels.state import IS_WARM, Profile
+from fitkit.likelihood.profile.kernels.low_rank import invert_core, multiply_by_inverse, set_shift
+from fitkit.likelihood.profile.kernels.state import IS_LOW_RANK, IS_WARM, Profile
 
 MAX_NEWTON_STEPS = 30
+MAX_LOW_RANK_INVERSES = 6  # in one solve, before whole matrices take over
 SLOW = 0.1  # a decrement over this share of the last one calls for a fresh inverse
 ROUNDED_DECREMENT = 1e-7  # one below this that a fresh inverse hardly lowers is rounding
 MIN_RATIO = 0.2  # by which one step may scale m, so that it stays positive
@@ -29,11 +31,11 @@ TO_BOUNDARY = 0.95  # the share of the way to a bound that one step may go
 
 
 @inner
-def newton(profile: Profile, mean: Pointer, tolerance: float) -> float:
+def newton(profile: Profile, row: Pointer, mean: Pointer, tolerance: float) -> float:
     """Solve m = μ − V (1 − n/m) by Newton's method, with u held at 1 in empty bins.
 
     Returns how far the dual at the final u is below its maximum. That is the Newton decrement
-    gᵀ (V + D)⁻¹ g, for the gradient g. NaN means that `interior_point` has to take over.
+    gᵀ (V + D)⁻¹ g, for the gradient g. NaN means that it has failed.
 
     A step in m is exact without systematics, and a step in u nearly so where they dominate. Each
     bin's step lies between the two, by the share of its variance that is V's. So an old inverse
@@ -42,22 +44,34 @@ def newton(profile: Profile, mean: Pointer, tolerance: float) -> float:
     needs_inverse = profile.scalars[IS_WARM] == 0.0
     if needs_inverse:
         _start_cold(profile, mean)
+    profile.scalars[IS_WARM] = 0.0  # until it has succeeded
     previous = math.inf
+    inverses = 0
     for _ in range(MAX_NEWTON_STEPS):
         _set_dual_and_scale(profile)
-        if needs_inverse:
-            _invert(profile)
-        multiply(profile.size, profile.layout, profile.covariance, profile.dual, profile.shift)
+        inverses += needs_inverse
+        if profile.scalars[IS_LOW_RANK]:
+            if inverses > MAX_LOW_RANK_INVERSES:
+                break
+            if needs_inverse:
+                invert_core(profile, row)
+            set_shift(profile, row)
+        else:
+            if needs_inverse:
+                _invert(profile)
+            multiply(profile.size, profile.layout, profile.covariance, profile.dual, profile.shift)
         for i in range(0, profile.size, LANES):
             m = load(profile.fitted, i) - load(profile.gaussian, i)  # 0 in Gaussian bins
             target = m + load(profile.measurements, i)
             gradient = load(mean, i) - target - load(profile.shift, i)
             store(profile.x, i, gradient * load(profile.scale, i))
-        decrement = -multiply(profile.size, profile.layout, profile.inverse, profile.x, profile.z)
+        decrement = -apply_inverse(profile, profile.x, profile.z)
         # Large counts round above the tightest tolerance.
         at_rounding = needs_inverse and SLOW * previous < decrement < ROUNDED_DECREMENT
         if abs(decrement) < tolerance or at_rounding:
-            return _with_floors(profile, mean, decrement)
+            remainder = _with_floors(profile, mean, decrement)
+            profile.scalars[IS_WARM] = not math.isnan(remainder)
+            return remainder
         for i in range(0, profile.size, LANES):
             fitted = load(profile.fitted, i)
             scale = load(profile.scale, i)
@@ -70,6 +84,14 @@ def newton(profile: Profile, mean: Pointer, tolerance: float) -> float:
         needs_inverse = decrement > SLOW * previous
         previous = decrement
     return math.nan
+
+
+@inlined
+def apply_inverse(profile: Profile, x: Pointer, out: Pointer) -> float:
+    """Set `out` to x times minus the scaled inverse that a solve has left. Returns x · out."""
+    if profile.scalars[IS_LOW_RANK]:
+        return multiply_by_inverse(profile, x, out)
+    return multiply(profile.size, profile.layout, profile.inverse, x, out)
 
 
 @inlined

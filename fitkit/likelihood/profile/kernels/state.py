@@ -33,6 +33,7 @@ from fitkit.likelihood.profile.kernels.block_matrices import (
     MAX_PIVOTS,
     OFFSET,
     diagonal_index,
+    multiply,
 )
 
 # The kinds of bin.
@@ -40,11 +41,12 @@ POISSON = 0
 GAUSSIAN = 1
 CNP = 2  # the combined Neyman-Pearson χ², whose variance is added to V
 
-WORK_VECTORS = 18  # that `open_profile` lays out before the pivots' columns
+WORK_VECTORS = 19  # that `open_profile` lays out before the pivots' columns
 
 # What `Profile.scalars` holds.
 IS_WARM = 0  # 1 if the last solve can start the next
 DATA_TERM = 1  # the terms of the dual at the last solve that depend on u and the data alone
+IS_LOW_RANK = 2  # 1 while `low_rank` stands in for the whole matrices of this dataset
 
 
 class LikelihoodArrays(NamedTuple):
@@ -58,8 +60,12 @@ class LikelihoodArrays(NamedTuple):
     fractional: Floats  # F; empty if there is none
     curvature: Floats  # F as it curves a dual bound, which free normalisations hardly do
     envelope: Floats  # λ, then panels of R, with `curvature` ≤ RᵀR + λ; empty unless far smaller
+    factors: Floats  # this and the next two are the fields of `factors.Factors`
+    first_fractional: int
+    core_layout: Ints
     sources: int  # that vary
     has_varying: bool  # whether a matrix does
+    has_constant: bool
 
 
 class Profile(NamedTuple):
@@ -75,7 +81,10 @@ class Profile(NamedTuple):
     vector_count: int  # at the start of a row
     determinant_index: int  # where a row has ln det V
     envelope_panels: int
+    rank: int  # the number of factors
+    first_fractional: int
     has_varying: bool
+    has_constant: bool
     has_fractional: bool
     has_cnp: bool
     has_auxiliary: bool
@@ -89,6 +98,8 @@ class Profile(NamedTuple):
     fractional: Pointer
     curvature: Pointer
     envelope: Pointer
+    factors: Pointer
+    core_layout: Pointer
 
     # The dataset.
     auxiliary: Pointer  # the terms that `auxiliary.py` describes
@@ -111,6 +122,7 @@ class Profile(NamedTuple):
     slack: Pointer  # in empty bins, how far μ − V u lies below its floor
     scale: Pointer  # 1 / √(diagonal of the dual's Hessian); 0 where u is on a bound
     inverse: Pointer  # minus the inverse of that Hessian, scaled to a unit diagonal
+    whitening: Pointer  # for `low_rank`
     anchor: Pointer  # u ∘ μ
     response: Pointer  # F (u ∘ μ)
     scalars: Pointer
@@ -151,7 +163,10 @@ def open_profile(arrays: LikelihoodArrays, has_auxiliary: bool, work: Floats) ->
         vector_count=vector_count,
         determinant_index=vector_count * size + matrix_entries,
         envelope_panels=len(arrays.envelope) // (LANES * size),
+        rank=len(arrays.factors),
+        first_fractional=arrays.first_fractional,
         has_varying=arrays.has_varying,
+        has_constant=arrays.has_constant,
         has_fractional=len(arrays.fractional) > 0,
         has_cnp=has_cnp,
         has_auxiliary=has_auxiliary,
@@ -163,6 +178,8 @@ def open_profile(arrays: LikelihoodArrays, has_auxiliary: bool, work: Floats) ->
         fractional=pointer(arrays.fractional),
         curvature=pointer(arrays.curvature),
         envelope=pointer(arrays.envelope),
+        factors=pointer(arrays.factors),
+        core_layout=pointer(arrays.core_layout),
         covariance=pointer(work),
         inverse=shifted(pointer(work), entries),
         auxiliary=auxiliary,
@@ -184,6 +201,7 @@ def open_profile(arrays: LikelihoodArrays, has_auxiliary: bool, work: Floats) ->
         x=shifted(vectors, 15 * size),
         z=shifted(vectors, 16 * size),
         scalars=shifted(vectors, 17 * size),
+        whitening=shifted(vectors, 18 * size),
         columns=shifted(vectors, WORK_VECTORS * size),
     )
 
@@ -212,6 +230,7 @@ def set_dataset(profile: Profile, counts: Floats, auxiliary: Floats, index: int)
     for i in range(auxiliary.shape[1]):
         profile.auxiliary[i] = terms[i]
     profile.scalars[IS_WARM] = 0.0
+    profile.scalars[IS_LOW_RANK] = profile.rank > 0
 
 
 @inlined
@@ -231,23 +250,36 @@ def moved_means(profile: Profile, row: Pointer) -> Pointer:
     return profile.mean
 
 
-@inner
-def set_covariance(profile: Profile, row: Pointer) -> None:
-    """Floor the row's μ, and add up V = constant + varying + F ∘ μμᵀ + Σ c cᵀ + CNP variances."""
+@inlined
+def mend_row(profile: Profile, row: Pointer) -> None:
+    """Floor the μ of an interpolated row, and make its standard deviations those of its matrix."""
     size = profile.size
-    layout = profile.layout
-    out = profile.covariance
     for i in range(0, size, LANES):
         mean = larger(load(row, i), load(profile.floors, i))
         store(row, i, mean)
         store(profile.shifted_floors, i, smaller(SHIFTED_SHARE * mean, FLOOR))
-
-    varying = shifted(row, profile.vector_count * size)
     if profile.has_auxiliary and profile.has_varying:
-        # Interpolated standard deviations are not those of the interpolated matrix.
+        varying = shifted(row, profile.vector_count * size)
         deviations = shifted(varying, -size)
         for i in range(size):
-            deviations[i] = math.sqrt(max(varying[diagonal_index(layout, i)], 0.0))
+            deviations[i] = math.sqrt(max(varying[diagonal_index(profile.layout, i)], 0.0))
+
+
+@inlined
+def set_response(profile: Profile, row: Pointer) -> None:
+    """Find u ∘ μ, and its product with the fractional covariance."""
+    for i in range(0, profile.size, LANES):
+        store(profile.anchor, i, load(profile.dual, i) * load(row, i))
+    multiply(profile.size, profile.layout, profile.fractional, profile.anchor, profile.response)
+
+
+@inner
+def set_covariance(profile: Profile, row: Pointer) -> None:
+    """Add up V = constant + varying + F ∘ μμᵀ + Σ c cᵀ + CNP variances."""
+    size = profile.size
+    layout = profile.layout
+    out = profile.covariance
+    varying = shifted(row, profile.vector_count * size)
     for i in range(0, profile.entries, WIDE_LANES):
         constant = load_wide(profile.constant, i)
         store(out, i, constant + load_wide(varying, i) if profile.has_varying else constant)

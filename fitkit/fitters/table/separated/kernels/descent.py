@@ -23,6 +23,7 @@ from fitkit.kernels.compile import ZERO, inner
 from fitkit.kernels.products import add_multiple, dot
 from fitkit.kernels.simd import LANES, Pointer, load, pointer, shifted, store, zeros
 from fitkit.likelihood.profile.kernels.block_matrices import multiply
+from fitkit.likelihood.profile.kernels.solvers import apply_inverse
 from fitkit.likelihood.profile.kernels.state import Profile
 from fitkit.model.kernels.interpolation import MAX_ORDER, Cursor, locate, set_factors
 
@@ -153,7 +154,7 @@ def _differentiate(profile: Profile, rough: Cursor, arrays: LineArrays, work: Li
         _set_row(rough, arrays, factors, ZERO + (a == x), pointer(work.change))
         column = pointer(work.jacobian[a])
         _set_jacobian(profile, work, scale if a == x else 1.0, pointer(work.pulls[a]), column)
-        multiply(size, profile.layout, profile.inverse, column, solved)  # minus H⁻¹ J
+        apply_inverse(profile, column, solved)  # minus H⁻¹ J
         for b in range(a + 1):
             straight = -2.0 * dot(size, solved, pointer(work.jacobian[b]))
             if profile.has_fractional:
