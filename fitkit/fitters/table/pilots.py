@@ -19,7 +19,10 @@ WORK = 2**17  # toys at a node, times the numbers that one step of a fit reads
 
 MISS = 0.01  # in −2 ln L: a fit that ends this far above another has missed the minimum
 REFERENCE_WIDTH = 8  # the margin of the fits that are taken to be right, over the first margin
-RESERVE = 3  # the margin that is used, over one that is enough for every pilot
+RESERVE = 3  # the margin that is used, over one that is enough for the pilots
+# Of many pilots the hardest is often an outlier, which would double the margin for one toy in tens
+# of thousands. So this share of them is content with half the reserve.
+OUTLIER_SHARE = 0.001
 WIDENING = 1.3  # of the margin, for as long as some pilot misses
 
 # Fits a batch from its points, with a screen and a margin.
@@ -27,7 +30,7 @@ ScreenedSearch = Callable[[Screen, float, Batch, Floats], BatchFits]
 
 
 def calibrated_screen(table: ModelTable, search: ScreenedSearch, *, with_auxiliary: bool) -> Screen:
-    """A screen whose margin is `RESERVE` times what any pilot toy needs to find its minimum."""
+    """A screen whose margin is `RESERVE` times what the pilot toys need to find their minima."""
     toys_each = _affordable_toys(table)
     batch, points = pilot_toys(table, toys_each, with_auxiliary=with_auxiliary)
     screen = make_screen(table, batch.take(slice(None, None, toys_each)))
@@ -37,12 +40,13 @@ def calibrated_screen(table: ModelTable, search: ScreenedSearch, *, with_auxilia
     # The more pilots there are, the narrower a margin they can vouch for.
     screen = screen._replace(safety=1 - 0.5 * toys_each / MAX_TOYS_EACH)
     missed = np.arange(len(points))
-    while screen.margin < widest:
-        found = search(screen, screen.margin / RESERVE, batch.take(missed), points[missed]).minimum
-        missed = missed[found > reference[missed] + MISS]
-        if not missed.size:
-            break
-        screen = screen._replace(safety=WIDENING * screen.safety)
+    for reserve, allowed in ((RESERVE, int(OUTLIER_SHARE * len(points))), (RESERVE / 2, 0)):
+        while missed.size and screen.margin < widest:
+            found = search(screen, screen.margin / reserve, batch.take(missed), points[missed])
+            missed = missed[found.minimum > reference[missed] + MISS]
+            if missed.size <= allowed:
+                break
+            screen = screen._replace(safety=WIDENING * screen.safety)
     return screen
 
 
