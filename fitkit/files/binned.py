@@ -37,8 +37,9 @@ class BinAxis:
     label
         The axis title.
     row_order
-        For the axis of a table: "sorted" if its rows were put in rising order, and "mixed" if
-        the rows and columns of a matrix list their names in different orders. Otherwise None.
+        For the axis of a table: "sorted" if its rows were put in rising order, "mixed" if the
+        rows and columns of a matrix list their bins in different orders, and "unsorted" if its
+        labels are numbers or ranges that do not rise. Otherwise None.
     """
 
     size: int
@@ -46,7 +47,7 @@ class BinAxis:
     points: Floats | None = None
     names: tuple[str, ...] | None = None
     label: str = ""
-    row_order: Literal["sorted", "mixed"] | None = None
+    row_order: Literal["sorted", "mixed", "unsorted"] | None = None
 
     def __post_init__(self) -> None:
         if self.edges is not None:

@@ -62,12 +62,20 @@ def check_matrix_binning(bins: Sequence[BinAxis], matrix: Sequence[BinAxis], nam
 def check_order_is_known(axes: Sequence[BinAxis], place: str) -> None:
     """Refuse a matrix of named bins that does not show which of them comes first."""
     for axis in axes:
-        if axis.row_order == "mixed":
+        if axis.row_order not in ("mixed", "unsorted"):
+            continue
+        first = repr(axis.names[0]) if axis.names else f"{axis.centres[0]:g}"
+        if axis.row_order == "unsorted":
             raise FitkitError(
-                f"The rows and columns of {place} list their bins in different orders, so it does "
-                f"not show whether {(axis.names or ('',))[0]!r} is the first bin. Use it with data "
-                "that name their bins, or list both variables in the order of the data."
+                f"The labels of {place} are not in rising order, so it does not show whether "
+                f"{first} is the first bin. Sort its rows and columns, or remove the labels if the "
+                "data are in this order too."
             )
+        raise FitkitError(
+            f"The rows and columns of {place} list their bins in different orders, so it does "
+            f"not show whether {first} is the first bin. Use it with data that name their bins, "
+            "or list both in the order of the data."
+        )
 
 
 def positions_by_name(wanted: BinAxis, given: BinAxis) -> list[int] | None:

@@ -40,6 +40,18 @@ def non_empty(cells: list[str]) -> list[str]:
     return [cell for cell in cells if cell]
 
 
+def filled_positions(cells: list[str]) -> list[int]:
+    """Where the cells that hold anything are."""
+    return [position for position, cell in enumerate(cells) if cell]
+
+
+def label_key(label: str) -> tuple[float] | str:
+    """What a label is compared by: its value if it is a number, so that '1' matches '1.0'."""
+    if re.fullmatch(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?", label):
+        return (float(label.replace(",", ".")),)
+    return label
+
+
 def find_separator(rows: list[str], decimal: str | None) -> str | None:
     """The separator that splits the most rows alike, and leaves no numbers side by side.
 

@@ -10,6 +10,7 @@ from typing import Any
 from fitkit.errors import FitkitError
 from fitkit.files import hepdata, root, trees
 from fitkit.files.binned import BinAxis, Binned, Flow
+from fitkit.files.matrices import square_matrix
 from fitkit.files.paths import PathLike, choose, format_suffix, reading, split_source
 from fitkit.files.read import FORMATS, from_numpy, open_numpy
 from fitkit.files.tables import TextTable, read_table
@@ -107,8 +108,12 @@ def _table(path: Path) -> Iterator[Entry]:
     def get(table: TextTable, index: int) -> Binned:
         return Binned(table.numbers(index))
 
+    def whole(table: TextTable) -> Binned:
+        return square_matrix(table, symmetric=True) or Binned(table.matrix().squeeze())
+
     table = read_table(path)
-    if not table.names:
-        yield _entry("", "array", lambda: Binned(table.matrix().squeeze()))
+    if table.column_labels or not table.names:
+        yield _entry("", "array", partial(whole, table))
+        return
     for index, name in enumerate(table.names):
         yield _entry(name or str(index), "column", partial(get, table, index))

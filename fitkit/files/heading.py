@@ -9,7 +9,15 @@ from collections import Counter
 from pathlib import Path
 
 from fitkit.errors import FitkitError
-from fitkit.files.cells import NUMBER, VALUE, count_values, non_empty, split
+from fitkit.files.cells import (
+    NUMBER,
+    VALUE,
+    count_values,
+    filled_positions,
+    label_key,
+    non_empty,
+    split,
+)
 
 RULE = re.compile(r"[\s|+:,;]*[-=]{2}[-=\s|+:,;]*")
 _UNIT = re.compile(
@@ -17,6 +25,29 @@ _UNIT = re.compile(
 )
 _NO_UNIT = ("", "-", "1", "none", "counts", "events")
 SPACED_NAME = re.compile(r"\S+(?: \[[^]]*\]\S*| \([^)]*\)\S*)*")
+
+
+def matrix_header(
+    head: list[list[str]], rows: list[str], separator: str | None
+) -> tuple[int, tuple[str, ...]] | None:
+    """The position and the labels of a line that lists the labels of all the rows under it."""
+    for index, cells in enumerate(head):
+        size = len(rows) - index - 1
+        filled = filled_positions(cells)
+        if size < 2 or len(filled) not in (size, size + 1):
+            continue
+        corner = non_empty(cells)[:-size]
+        labels = cells[filled[-size] : filled[-1] + 1]
+        # Any symmetric matrix has its first row in its first column, but a number in the corner.
+        if count_values(corner) and count_values(labels):
+            continue
+        body = [non_empty(split(row, separator)) or [""] for row in rows[index + 1 :]]
+        in_rows = [label_key(row[0]) for row in body]
+        in_columns = list(map(label_key, labels))
+        reordered = len(set(in_rows)) == size == len(labels) and set(in_rows) == set(in_columns)
+        if (in_rows == in_columns or reordered) and max(map(len, body)) > size:
+            return index, tuple(labels)
+    return None
 
 
 def first_data_row(

@@ -22,6 +22,7 @@ from fitkit.files.heading import (
     find_names,
     first_data_row,
     is_pandas_header,
+    matrix_header,
 )
 
 _COMMENT = re.compile(rf'\s*(?!{SHEET_ERROR})(?:"?#+|%+|//|!|```|sep=.$)')
@@ -42,6 +43,8 @@ class TextLayout:
         None is white space.
     names
         The columns' names, or none.
+    column_labels
+        The header of a square matrix whose rows begin with the same labels, or none.
     title
         The number and text of the line above the rows, if it does not name the columns.
     empty_line
@@ -54,6 +57,7 @@ class TextLayout:
     lines: list[int]
     separator: str | None
     names: tuple[str, ...]
+    column_labels: tuple[str, ...]
     title: tuple[int, str] | None
     empty_line: int | None
     ends_with_bin: bool
@@ -70,7 +74,8 @@ def find_layout(text: str, path: Path, decimal: str | None) -> TextLayout:
     rows, lines, comments = _rows_and_comments(all_lines, path)
     separator = find_separator(rows[:HEAD], decimal)
     head = [split(row, separator) for row in rows[:HEAD]]
-    start = first_data_row(head, rows, lines, separator, path)
+    header, column_labels = matrix_header(head, rows, separator) or (0, ())
+    start = header + 1 if column_labels else first_data_row(head, rows, lines, separator, path)
     if start == len(rows):
         raise FitkitError(f"{path} has a header or title, but no rows of values. Check the file.")
     if separator == "\t" and tabs_only_align(rows[start:]):
@@ -78,7 +83,10 @@ def find_layout(text: str, path: Path, decimal: str | None) -> TextLayout:
 
     body = [split(row, separator) for row in rows[start : start + HEAD]]
     above = [_Line(lines[i], rows[i]) for i in range(start) if not RULE.fullmatch(rows[i])]
-    names = _names_in_header([line.text for line in above], rows[start], separator, body)
+    if column_labels:
+        names = _names_over_labels(split(rows[header], separator), body)
+    else:
+        names = _names_in_header([line.text for line in above], rows[start], separator, body)
     title = above[-1] if above and not names else None
     if not names:
         remarks = [
@@ -98,6 +106,7 @@ def find_layout(text: str, path: Path, decimal: str | None) -> TextLayout:
         lines=lines[start:],
         separator=separator,
         names=names,
+        column_labels=column_labels,
         title=title,
         empty_line=_first_empty_line(filled_lines, {comment.number for comment in comments}),
         ends_with_bin=bool(re.search(r"\s#\s*bin\s*$", all_lines[lines[-1] - 1])),
@@ -145,6 +154,11 @@ def _names_in_header(
     if separator and len(non_empty(header)) > 1 and not is_prose:
         return tuple(header)
     return ()
+
+
+def _names_over_labels(header: list[str], body: list[list[str]]) -> tuple[str, ...]:
+    """A matrix's header, with an empty name for the column of labels if it has no cell there."""
+    return ("", *header) if len(header) < max(map(len, body)) else tuple(header)
 
 
 def _first_empty_line(lines: list[int], comments: set[int]) -> int | None:

@@ -35,6 +35,7 @@ def read(
     weight: str | Sequence[str] | None = None,
     cuts: trees.Cuts | None = None,
     decimal: str | None = None,
+    symmetric: bool = False,
 ) -> Binned:
     """Read values with their axes.
 
@@ -58,6 +59,8 @@ def read(
         includes `low` only, and None is no bound.
     decimal
         A text table's decimal mark, where the file leaves it in doubt.
+    symmetric
+        Whether a text table may give only one triangle of a square matrix, which is then mirrored.
 
     Returns
     -------
@@ -86,7 +89,7 @@ def read(
         return source
     elif _is_path(source):
         place = os.fspath(source)
-        binned = _from_file(*split_source(source), fold, decimal)
+        binned = _from_file(*split_source(source), fold, decimal, symmetric)
     elif is_pyroot_histogram(source):
         place = f"the ROOT histogram {source.GetName()!r}"
         with reading(place, "a histogram"):
@@ -119,7 +122,7 @@ def read_array(source: Source, **options: Any) -> Floats:
         "file.root:dir/object", "file.npy", "table.csv:column", a histogram in memory, or anything
         else that `fitkit.files.read.read` takes.
     **options
-        `flow`, `bins`, `weight`, `cuts` and `decimal`, as for that function.
+        `flow`, `bins`, `weight`, `cuts`, `decimal` and `symmetric`, as for that function.
 
     Returns
     -------
@@ -145,7 +148,9 @@ def _is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _from_file(path: Path, name: str | None, fold: bool, decimal: str | None) -> Binned:
+def _from_file(
+    path: Path, name: str | None, fold: bool, decimal: str | None, symmetric: bool
+) -> Binned:
     kind = FORMATS.get(format_suffix(path))
     if kind == "root":
         with root.open_root(path) as top:
@@ -160,7 +165,7 @@ def _from_file(path: Path, name: str | None, fold: bool, decimal: str | None) ->
             return from_numpy(arrays[key], f"{path}:{key}")
     if kind == "hepdata":
         return hepdata.from_hepdata(path, name)
-    return from_table(read_table(path, decimal=decimal), name)
+    return from_table(read_table(path, decimal=decimal), name, symmetric)
 
 
 @contextmanager

@@ -75,6 +75,11 @@ def key_text(key: Key) -> str:
     return key if isinstance(key, str) else " to ".join(f"{number:g}" for number in key)
 
 
+def are_ranges(labels: Sequence[str]) -> bool:
+    """Whether some labels say where their bins are, as '100-200' does and 'bin 3' does not."""
+    return any(len(_numbers_in(label)) == 2 for label in labels)
+
+
 def _numbers_in(label: str) -> tuple[float, ...]:
     """The place of a label such as '100-200', '>200' or 'bin 3'. A category has none."""
     text = label.lower().replace("−", "-")

@@ -8,6 +8,7 @@ import numpy as np
 from fitkit.arrays import Floats
 from fitkit.errors import FitkitError
 from fitkit.files.binned import Binned
+from fitkit.files.matrices import check_no_row_labels, square_matrix
 from fitkit.files.rows import PRINTED, along_rows, gaps
 from fitkit.files.tables import TextTable, bare_name
 from fitkit.files.totals import ERROR_NAME, check_last_cell, check_last_row
@@ -16,12 +17,15 @@ LOWER_WORDS = "lower|low|lo|min|left|from|start"
 UPPER_WORDS = "upper|high|hi|up|max|right|to|stop|end"
 
 
-def from_table(table: TextTable, name: str | None) -> Binned:
+def from_table(table: TextTable, name: str | None, symmetric: bool = False) -> Binned:
     """The column with this name or position, or else the whole table."""
+    if name is None and (square := square_matrix(table, symmetric)):
+        return square
     if name is None and table.width > 1:
         if len(table) == 1:
             check_last_cell(table)
             return Binned(table.vector())
+        check_no_row_labels(table)
         matrix = table.matrix()
         check_last_row(table, matrix)
         return Binned(matrix, columns=table.names if any(table.names[1:]) else ())

@@ -93,6 +93,41 @@ class TextTable:
         """Whether the last row has the remark '# bin', which says that it is no total."""
         return self._layout.ends_with_bin
 
+    @property
+    def column_labels(self) -> tuple[str, ...]:
+        """The header of a square matrix whose rows begin with the same labels; otherwise empty.
+
+        :meta private:
+        """
+        return self._layout.column_labels
+
+    def cells(self, row: int) -> list[str]:
+        """One row's cells as the file has them, however many they are.
+
+        :meta private:
+        """
+        with reading(self.path, "a table"):
+            return split(self._layout.rows[row], self._layout.separator)
+
+    def numbers_at(self, positions: list[list[int]]) -> Floats:
+        """The finite numbers at some positions among each row's `cells`, end to end.
+
+        :meta private:
+        """
+        chosen = [
+            (row, position, self._rows[row][position])
+            for row, wanted in enumerate(positions)
+            for position in wanted
+        ]
+        integers = any(cell.isdecimal() for _, _, cell in chosen)
+        values = []
+        for row, position, cell in chosen:
+            try:
+                values.append(_number(cell, self._mark, integers))
+            except ValueError as error:
+                raise FitkitError(f"{self.place(row)}, cell {position + 1}: {error}") from None
+        return np.array(values)
+
     def place(self, row: int) -> str:
         """Where a row stands, as in 'events.csv, line 7', for messages."""
         return f"{self.path}, line {self._layout.lines[row]}"
@@ -277,10 +312,24 @@ class TextTable:
                 )
 
     @cached_property
-    def _cells(self) -> list[list[str]]:
-        layout = self._layout
+    def _rows(self) -> list[list[str]]:
+        """The cells of each row, none of which may be called a total."""
         with reading(self.path, "a table"):
-            table = [split(row, layout.separator) for row in layout.rows]
+            table = [split(row, self._layout.separator) for row in self._layout.rows]
+        for row in (0, -1) if len(table) > 1 else ():
+            label = next(filter(None, table[row]), "")
+            if _TOTAL.fullmatch(label):
+                raise FitkitError(
+                    f"{self.place(row)}: {label!r} looks like a sum of the other rows. "
+                    "Remove the row, or start it with #."
+                )
+        return table
+
+    @cached_property
+    def _cells(self) -> list[list[str]]:
+        """The rows, once each is known to have the table's width."""
+        layout = self._layout
+        table = self._rows
         width = len(layout.names) or Counter(map(_filled_length, table)).most_common(1)[0][0]
         for row, cells in enumerate(table):
             short = len(cells) < width and not (layout.separator and layout.names)
@@ -291,13 +340,6 @@ class TextTable:
                     "write numbers as 1234.5, quote text, and start any remark with #."
                 )
             cells.extend([""] * (width - len(cells)))
-        for row in (0, -1) if len(table) > 1 else ():
-            label = next(filter(None, table[row]), "")
-            if _TOTAL.fullmatch(label):
-                raise FitkitError(
-                    f"{self.place(row)}: {label!r} looks like a sum of the other rows. "
-                    "Remove the row, or start it with #."
-                )
         return table
 
     @cached_property
@@ -320,7 +362,7 @@ class TextTable:
             return self._decimal
         shown = {
             mark
-            for cells in self._cells
+            for cells in self._rows
             for cell in cells
             for mark in ".,"
             if mark in cell and _NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell)
@@ -368,6 +410,8 @@ def _number(cell: str, mark: str | None, among_integers: bool) -> float:
         )
     elif _NUMBER.fullmatch(text):
         raise ValueError(f"{cell!r} does not have the table's decimal mark. Use points throughout.")
+    elif _NUMBER.fullmatch(text.removesuffix("%").strip()):
+        raise ValueError(f"{cell!r} is a percentage. Write it as a number: 0.15 for 15%.")
     raise ValueError(
         f"{cell!r} is not a finite number. Correct it, or put # before a row of units or remarks."
     )

@@ -18,6 +18,7 @@ from fitkit.files.binning import (
     check_order_is_known,
     positions_by_name,
 )
+from fitkit.files.rows import are_ranges
 from fitkit.model.dataset import Dataset
 
 Axes = tuple[BinAxis, ...]
@@ -213,7 +214,9 @@ def _check_rows_were_not_moved(table: Axes, other: Axes, names: tuple[str, str])
     if len(table) != 1 or table[0].row_order != "sorted":
         return
     axis = other[0]
-    if are_bare([axis]) or (axis.numbers_its_bins and not table[0].numbers_its_bins):
+    has_useful_names = axis.names and (table[0].names or are_ranges(axis.names))
+    only_lists = axis.edges is None and axis.points is None and not has_useful_names
+    if only_lists or (axis.numbers_its_bins and not table[0].numbers_its_bins):
         raise FitkitError(
             f"The rows of {names[0]} were put in rising order, and {names[1]} does not say where "
             "its bins are, so it may follow either order. List the bins of both in rising order, "

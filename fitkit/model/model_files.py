@@ -89,11 +89,11 @@ class ModelReader:
     def _expected_channels(self) -> Channels:
         return self.parts[EXPECTED].channels
 
-    def read(self, source: Any, key: str) -> Binned:
+    def read(self, source: Any, key: str, **options: Any) -> Binned:
         """One piece, with finite values."""
         if not has_axes(source):
             return Binned(finite_array(source, _capitalised(key)))
-        binned = read_by_node(source, self.parameters)
+        binned = read_by_node(source, self.parameters, **options)
         finite_array(binned.values, f"{_capitalised(key)} ({binned.source})")
         return binned
 
@@ -213,7 +213,7 @@ class ModelReader:
         channels = {}
         blocks = []
         for name, size in self._sizes(given, key).items():
-            piece = self.read(given.get(name, np.zeros((size, size))), key)
+            piece = self.read(given.get(name, np.zeros((size, size))), key, symmetric=True)
             axes, block = self._block(piece, size, _place(key, {name: piece}))
             pieces[name] = piece
             channels[name] = axes

@@ -261,7 +261,7 @@ def _sample_covariance(source: Any, samples: int, bins: int) -> Floats | None:
     if source is None:
         return None
     what = "`sample_covariance`"
-    matrix = finite_array(read_array(source) if has_axes(source) else source, what)
+    matrix = finite_array(read_array(source, symmetric=True) if has_axes(source) else source, what)
     size = samples * bins
     if matrix.shape != (size, size):
         raise FitkitError(

@@ -159,7 +159,9 @@ class Assembler:
         total = None
         if spec.total_covariance is not None:
             with self.at(f"{key}.total_covariance"):
-                matrix = self.sources.arrays(spec.total_covariance, spec.order, parameters)
+                matrix = self.sources.arrays(
+                    spec.total_covariance, spec.order, parameters, symmetric=True
+                )
                 total = matrix_on_bins(matrix, parameters, data)
         with self.at(key):
             return GaussianCost(model, data, form=spec.form, covariance=total, **options)
@@ -231,17 +233,19 @@ class Assembler:
         return data
 
     def _model(self, key: str, spec: ExperimentSpec, parameters: list[Parameter]) -> Model:
-        def arrays(name: str, given: Any) -> Any:
+        def arrays(name: str, given: Any, symmetric: bool = False) -> Any:
             with self.at(f"{key}.{name}"):
-                return self.sources.arrays(given, spec.order, parameters)
+                return self.sources.arrays(given, spec.order, parameters, symmetric=symmetric)
 
         def by_source(kind: str, sources: Mapping[str, Any]) -> dict[str, Any]:
             return {name: arrays(f"{kind}.{name}", given) for name, given in sources.items()}
 
         expected = arrays("expected", spec.expected)
         systematics: Any = {
-            "covariance": arrays("covariance", spec.covariance),
-            "fractional_covariance": arrays("fractional_covariance", spec.fractional_covariance),
+            "covariance": arrays("covariance", spec.covariance, symmetric=True),
+            "fractional_covariance": arrays(
+                "fractional_covariance", spec.fractional_covariance, symmetric=True
+            ),
             "sources": by_source("sources", spec.sources),
             "fractional_sources": by_source("fractional_sources", spec.fractional_sources),
         }

@@ -47,7 +47,9 @@ class SampleReader:
             "mc_constraint": spec.mc_constraint,
             "nuisances": {name: Nuisance(**each.given()) for name, each in spec.nuisances.items()},
             "correlations": self._correlations(),
-            "sample_covariance": self._arrays("sample_covariance", spec.sample_covariance),
+            "sample_covariance": self._arrays(
+                "sample_covariance", spec.sample_covariance, symmetric=True
+            ),
             "clip_samples": spec.clip_samples,
             "channels": spec.channels,
             "interpolation": spec.interpolation,
@@ -120,12 +122,14 @@ class SampleReader:
             if tuple(spec.nuisances) in matrices:
                 with self._at(key):
                     raise FitkitError(f"{spec.nuisances} are listed twice. Keep one.")
-            matrices[tuple(spec.nuisances)] = self._arrays(f"{key}.matrix", spec.matrix)
+            matrices[tuple(spec.nuisances)] = self._arrays(
+                f"{key}.matrix", spec.matrix, symmetric=True
+            )
         return matrices
 
-    def _arrays(self, key: str, given: Any) -> Any:
+    def _arrays(self, key: str, given: Any, symmetric: bool = False) -> Any:
         with self._at(key):
-            return self._sources.arrays(given, self._spec.order)
+            return self._sources.arrays(given, self._spec.order, symmetric=symmetric)
 
 
 def used_parameters(experiment: Experiment) -> set[str]:

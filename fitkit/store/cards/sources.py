@@ -49,22 +49,35 @@ class SourceReader:
         return np.geomspace(start, stop, given.count, endpoint=given.endpoint)
 
     def arrays(
-        self, given: Any, order: Order, parameters: Sequence[Parameter] | None = None
+        self,
+        given: Any,
+        order: Order,
+        parameters: Sequence[Parameter] | None = None,
+        *,
+        symmetric: bool = False,
     ) -> Any:
-        """An array, or one for each channel. With `parameters`, it may depend on their nodes."""
+        """An array, or one for each channel. With `parameters`, it may depend on their nodes.
+
+        A `symmetric` one, such as a covariance, may be given as a triangle.
+        """
         if isinstance(given, dict):
-            return {name: self.arrays(each, order, parameters) for name, each in given.items()}
+            return {
+                name: self.arrays(each, order, parameters, symmetric=symmetric)
+                for name, each in given.items()
+            }
         if is_source_list(given):
             if parameters is None:
                 raise FitkitError(f"It is {given!r:.80}. Give one source, or unquoted numbers.")
-            return read_by_node(self._located(given), parameters, **self._defaults)
+            return read_by_node(
+                self._located(given), parameters, symmetric=symmetric, **self._defaults
+            )
         if not isinstance(given, str | SourceSpec):
             return given
         source, options = self._read_arguments(given)
         if parameters is None:
-            binned = read(source, **options)
+            binned = read(source, symmetric=symmetric, **options)
         else:
-            binned = read_by_node(source, parameters, **options)
+            binned = read_by_node(source, parameters, symmetric=symmetric, **options)
         if isinstance(given, SourceSpec) and given.axes is not None:
             return _on_axes(binned, [self._axis(axis) for axis in given.axes], order)
         return binned
