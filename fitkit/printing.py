@@ -8,6 +8,7 @@ from io import StringIO
 from typing import NamedTuple
 
 WIDTH = 100  # of a terminal table; longer cells wrap
+MAX_WHOLE_WORD = 30  # letters; a table grows past its width before it splits a shorter word
 
 # Numbers outside this range are shown with an exponent.
 MIN_FIXED_POINT = 1e-4
@@ -69,12 +70,18 @@ def _text_table(table: Table) -> str:
     # Rich's eight lines of a box, with nothing but a rule under the header.
     rule = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
     grid = layout.Table(box=rule, show_header=bool(table.header), show_edge=False, pad_edge=False)
-    for name in table.header or [""] * len(table.rows[0]):
-        grid.add_column(text.Text(_printable(name)), overflow="fold")
+    for index, name in enumerate(table.header or [""] * len(table.rows[0])):
+        cells = [name, *(cell for row in table.rows for cell in row[index : index + 1])]
+        longest = max((len(word) for cell in cells for word in str(cell).split()), default=0)
+        grid.add_column(
+            text.Text(_printable(name)), overflow="fold", min_width=min(longest, MAX_WHOLE_WORD)
+        )
     for row in table.rows:
         grid.add_row(*(text.Text(_printable(cell)) for cell in row))
     out = StringIO()
-    console.Console(file=out, width=WIDTH, color_system=None, force_jupyter=False).print(grid)
+    console.Console(file=out, width=WIDTH, color_system=None, force_jupyter=False).print(
+        grid, crop=False
+    )
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
 
 

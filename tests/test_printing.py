@@ -160,3 +160,9 @@ def test_a_plane_prints_where_its_region_reaches_a_limit_or_the_end_of_the_nodes
     over = {"a": [0, 30, 100], "b": [0, 1, 2]}
     result = two_rates().scan(500, over=over, refine=[], workers=1)
     assert " and b = 0 to 2.00 (open); " in str(result)
+
+
+def test_a_wide_table_wraps_between_words_and_loses_nothing():
+    row = ["a_long_name"] * 8 + ["fractional_covariance, cross_section"]
+    words = as_text([Table([], [row])]).split()
+    assert words == " ".join(row).split()
