@@ -27,6 +27,16 @@ def element(values: Floats, where: Bools) -> str:
     return f"{values[index]:g} at index {list(index)}"
 
 
+def regular_array(values: ArrayLike, what: str) -> np.ndarray:
+    """`values` as an array of their own type, such as of flags or of positions."""
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise FitkitError(
+            f"{what} has rows that differ in length. Give them one length."
+        ) from error
+
+
 def real_array(values: ArrayLike, what: str) -> Floats:
     """A float copy of `values`, which the user knows as `what`. Masked ones become NaN."""
     try:
@@ -43,6 +53,11 @@ def real_array(values: ArrayLike, what: str) -> Floats:
 
 def finite_array(values: ArrayLike, what: str) -> Floats:
     """A read-only `real_array`, whose values must all be finite."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        index = list(first_index(np.ma.getmaskarray(values)))
+        raise FitkitError(
+            f"{what} has a masked value at index {index}. Give a finite number there."
+        )
     array = real_array(values, what)
     finite = np.isfinite(array)
     if not finite.all():

@@ -36,7 +36,8 @@ class FitkitWarning(UserWarning):
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> FitkitError:
     """The error for a name that is not among the known ones, with the nearest as a hint."""
     names = list(known)
-    nearest = get_close_matches(str(name), names, n=1)
+    in_other_case = [each for each in names if str(each).casefold() == str(name).casefold()]
+    nearest = in_other_case or get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     choices = ", ".join(map(repr, names)) or "none"
     return FitkitError(f"There is no {kind} {name!r}.{hint} The choices are: {choices}.")

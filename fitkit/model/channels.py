@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitkit.arrays import Bools, Floats, element, finite_array
+from fitkit.arrays import Bools, Floats, element, finite_array, regular_array
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.files.binned import BinAxis, Binned, Flow, Order, axis_name
 from fitkit.files.binning import check_binning
 from fitkit.files.read import read
-from fitkit.model.source_kinds import by_channel, has_channels, is_binned_object
+from fitkit.model.source_kinds import by_channel, has_axes, has_channels, is_binned_object
 
 Mask = ArrayLike | Mapping[str, ArrayLike]
 
@@ -85,7 +85,9 @@ def flat_data(counts: Any, variances: Any, edges: Any, order: Order) -> FlatData
     if variances is None:
         flat_variances = _histogram_variances(histograms, order)
     else:
-        flat_variances = flatten(variances, channels, order, "the variances")
+        flat_variances = flatten(
+            _zero_where_masked(variances, counts), channels, order, "the variances"
+        )
         _require_not_negative(flat_variances)
     if flat_variances is not None:
         flat_variances.flags.writeable = False
@@ -128,7 +130,7 @@ def flatten(values: Any, channels: Sequence[Channel], order: Order, what: str) -
     """Values on the channels' binning as one vector. Messages call them `what`."""
 
     def flat(source: Any, axes: tuple[BinAxis, ...], place: str) -> Floats:
-        binned = read(source)
+        binned = read(source if has_axes(source) else finite_array(source, f"The array of {what}"))
         check_binning(axes, binned.axes, (place, what))
         return finite_array(binned.values, what.capitalize()).ravel(order)
 
@@ -144,6 +146,16 @@ def flatten(values: Any, channels: Sequence[Channel], order: Order, what: str) -
         for channel in channels
     ]
     return np.concatenate(pieces)
+
+
+def _zero_where_masked(variances: Any, counts: Any) -> Any:
+    """A masked array of variances needs no value in the bins where the counts are masked too."""
+    if has_channels(variances) and has_channels(counts):
+        return {name: _zero_where_masked(v, counts.get(name)) for name, v in variances.items()}
+    are_masked = np.ma.isMaskedArray(variances) and np.ma.isMaskedArray(counts)
+    if are_masked and variances.shape == counts.shape:
+        return np.ma.where(np.ma.getmaskarray(counts), 0, variances)
+    return variances
 
 
 def _histogram_variances(histograms: Sequence[Binned], order: Order) -> Floats | None:
@@ -221,7 +233,7 @@ def _axes_from_edges(edges: Any) -> tuple[BinAxis, ...]:
 
 def _flat_mask(mask: ArrayLike, shape: tuple[int, ...], order: Order) -> Bools:
     """True for each bin that `mask` marks or lists."""
-    given = np.asarray(mask)
+    given = regular_array(mask, "The mask")
     size = int(np.prod(shape))
     if given.dtype == bool:
         if given.shape not in (shape, (size,)):

@@ -76,6 +76,20 @@ def checked(matrices: Floats, what: str, place: Callable[[int], str]) -> Floats:
     return result
 
 
+def warn_if_not_fractional(matrix: Floats, what: str) -> None:
+    """Warn of errors over 100% in most bins. Real matrices have those only in a few thin bins."""
+    variances = np.diagonal(matrix)
+    errors = np.sqrt(variances[variances > 0])
+    if np.sum(errors > 1) > len(errors) / 2:
+        warnings.warn(
+            f"{what} gives most bins an error over 100%, with a median of {np.median(errors):.0%}. "
+            "If it is in counts squared, give it as `covariance`, or divide each element by the "
+            "counts of its two bins. For an error of 5%, the diagonal holds 0.0025.",
+            FitkitWarning,
+            stacklevel=5,
+        )
+
+
 def _are_covariances(matrices: Floats) -> bool:
     """Whether all are symmetric and positive semi-definite, but for floating-point noise."""
     correlation, deviations = correlations(matrices)

@@ -12,6 +12,7 @@ from fitkit.arrays import Floats, finite_array
 from fitkit.errors import FitkitError, FitkitWarning, unknown_name
 from fitkit.files.read import Source
 from fitkit.model.binning import EXPECTED, Binning
+from fitkit.model.covariance import warn_if_not_fractional
 from fitkit.model.fields import Field, FieldLike, call, field, typical_point
 from fitkit.model.grid import Axis, Grid
 from fitkit.model.grid_choice import Interpolation, choose_grid
@@ -465,6 +466,7 @@ def _fractional_matrix(source: FieldLike, expected: Field) -> Floats:
             f"{matrix.what} depends on the parameters. Give one {matrix.shape} matrix, or give "
             "the absolute matrix as `covariance`."
         )
+    warn_if_not_fractional(matrix.constant, matrix.what)
     return matrix.constant
 
 

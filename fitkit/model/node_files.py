@@ -32,6 +32,48 @@ class _TreeBranches(NamedTuple):
     branches: list[str]
 
 
+class NodeAxis(NamedTuple):
+    """The bins or the points that a file has for a parameter's nodes."""
+
+    axis: BinAxis
+    place: str  # for messages
+    is_exact: bool = False  # whether the file lists the nodes themselves
+
+    @property
+    def is_logarithmic(self) -> bool:
+        """Whether the bins are even on a log scale only, so that each has two middles."""
+        edges = self.axis.edges
+        if edges is None or edges[0] <= 0:
+            return False
+        return not _is_even(edges) and _is_even(np.log(edges))
+
+    def nodes(self, centres: Centres | None) -> Floats:
+        """The nodes, on the scale that `centres` names if the bins are uneven."""
+        if self.is_exact:
+            return np.array(self.axis.centres)
+        middles = self._middles(centres)
+        # Averaged edges carry rounding, which could push an end node past its limit.
+        middles = np.where(np.abs(middles) < 1e-12 * np.ptp(middles), 0, middles)
+        return np.array([float(f"{middle:.13g}") for middle in middles])
+
+    def _middles(self, centres: Centres | None) -> Floats:
+        if centres is None and self.is_logarithmic:
+            raise FitkitError(
+                f"The bins of {self.place} are even on a log scale, so each has two middles. Give "
+                "centres='geometric', or centres='arithmetic' for ROOT's GetBinCenter, or list "
+                "the nodes."
+            )
+        edges = self.axis.edges
+        if centres != "geometric" or edges is None or _is_even(edges):
+            return self.axis.centres
+        if edges[0] <= 0:
+            raise FitkitError(
+                f"The bins of {self.place} start at {edges[0]:g}, so they have no geometric "
+                "centres. List the nodes."
+            )
+        return np.sqrt(edges[:-1] * edges[1:])
+
+
 def read_nodes(
     source: Source, names: Sequence[str], *, centres: Centres | None = None, **options: Any
 ) -> dict[str, Floats]:
@@ -66,13 +108,18 @@ def read_nodes(
     if centres not in (None, *get_args(Centres)):
         raise unknown_name("kind of centres", str(centres), get_args(Centres))
     names = [names] if isinstance(names, str) else list(names)
+    return {name: axis.nodes(centres) for name, axis in node_axes(source, names, **options).items()}
+
+
+def node_axes(source: Source, names: Sequence[str], **options: Any) -> dict[str, NodeAxis]:
+    """What a source of `read_nodes` says of each parameter."""
     tree = _tree(source)
     if tree is not None:
-        return _distinct_values(names, _branches(tree.place, names))
+        return _distinct_values(names, _branches(tree.place, names), tree.place)
     binned, coordinates = _rows(source, names, options)
     if coordinates is not None:
-        return _distinct_values(names, coordinates)
-    nodes = {}
+        return _distinct_values(names, coordinates, binned.source)
+    axes = {}
     for index, name in enumerate(names):
         axis = binned.axes[index] if index < len(binned.axes) else BinAxis(0)
         if axis.edges is None and axis.points is None:
@@ -80,37 +127,18 @@ def read_nodes(
                 f"{binned.source} does not say where the nodes of {name!r} are: it has no axis, "
                 "branch or column for them. List the nodes."
             )
-        middles = _middles(axis, centres, f"{name!r} in {binned.source}")
-        # Averaged edges carry rounding, which could push an end node past its limit.
-        middles = np.where(np.abs(middles) < 1e-12 * np.ptp(middles), 0, middles)
-        nodes[name] = np.array([float(f"{middle:.13g}") for middle in middles])
-    return nodes
+        axes[name] = NodeAxis(axis, f"{name!r} in {binned.source}")
+    return axes
 
 
-def _distinct_values(names: Sequence[str], coordinates: Sequence[Floats]) -> dict[str, Floats]:
-    return {name: np.unique(values) for name, values in zip(names, coordinates, strict=True)}
-
-
-def _middles(axis: BinAxis, centres: Centres | None, place: str) -> Floats:
-    """The middles of an axis's bins, on the scale that `centres` names if the bins are uneven."""
-    if axis.edges is None or centres == "arithmetic":
-        return axis.centres
-    if _is_even(axis.edges):
-        return axis.centres
-    if centres is None:
-        if axis.edges[0] > 0 and _is_even(np.log(axis.edges)):
-            raise FitkitError(
-                f"The bins of {place} are even on a log scale, so each has two middles. Give "
-                "centres='geometric', or centres='arithmetic' for ROOT's GetBinCenter, or list "
-                "the nodes."
-            )
-        return axis.centres
-    if axis.edges[0] <= 0:
-        raise FitkitError(
-            f"The bins of {place} start at {axis.edges[0]:g}, so they have no geometric centres. "
-            "List the nodes."
-        )
-    return np.sqrt(axis.edges[:-1] * axis.edges[1:])
+def _distinct_values(
+    names: Sequence[str], coordinates: Sequence[Floats], place: str
+) -> dict[str, NodeAxis]:
+    axes = {}
+    for name, values in zip(names, coordinates, strict=True):
+        points = np.unique(values)
+        axes[name] = NodeAxis(BinAxis(len(points), points=points), place, is_exact=True)
+    return axes
 
 
 def _is_even(edges: Floats) -> bool:

@@ -79,6 +79,8 @@ class Parameter:
         checked_limits = _checked_limits(name, limits)
         if period is not None:
             period = scalar(period, f"The period of {name!r}")
+            if period <= 0:
+                raise FitkitError(f"The period of {name!r} is {period:g}. Give one above 0.")
         # This is how a frozen dataclass sets its fields.
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "nodes", checked_nodes)
@@ -232,12 +234,22 @@ def scalar(value: ArrayLike, what: str) -> float:
 def _checked_value_labels(name: str, labels: Mapping[Any, str] | None) -> dict[float, str]:
     """The labels by number. Files give the numbers as text."""
     try:
-        return {float(value): str(text) for value, text in dict(labels or {}).items()}
+        given = dict(labels or {})
     except (TypeError, ValueError):
         raise FitkitError(
             f"The value_labels of {name!r} are {labels!r}. Give a text for each number, as in "
             "{1: 'Normal', -1: 'Inverted'}."
         ) from None
+    by_number = {}
+    for value, text in given.items():
+        try:
+            by_number[float(value)] = str(text)
+        except (TypeError, ValueError):
+            raise FitkitError(
+                f"The value_labels of {name!r} have the key {value!r}, which is no number. Make "
+                "each key a value of the parameter, and follow it with its text."
+            ) from None
+    return by_number
 
 
 def _checked_limits(

@@ -94,3 +94,16 @@ def test_reading(tmp_path):
 def test_mistakes(counts, options, message):
     with pytest.raises(FitkitError, match=message):
         Dataset(counts, **options)
+
+
+def test_variances_may_be_masked_only_where_the_counts_are():
+    variances = np.ma.array([2, 4, 6], mask=[False, True, False])
+    data = Dataset({"far": variances / 2}, variances={"far": variances})
+    assert_array_equal(data.variances[data.used], [2, 6])
+    with pytest.raises(FitkitError, match=r"variances has a masked value at index \[1\]"):
+        Dataset([1, 2, 3], variances=variances)
+
+
+def test_a_ragged_mask_is_refused():
+    with pytest.raises(FitkitError, match="The mask has rows that differ"):
+        Dataset(GRID, mask=[[True], [True, False]])

@@ -160,3 +160,18 @@ def test_bad_grids_are_named(build, message):
 def test_a_share_that_looks_like_a_percentage_is_reported():
     with pytest.warns(FitkitWarning, match="500% or more"):
         Model.from_grid([X], MEANS, fractional_sources={"flux": 5})
+
+
+def test_an_absolute_covariance_given_as_a_fractional_one_is_noticed():
+    with pytest.warns(FitkitWarning, match="median of 900%"):
+        Model.from_grid([X], MEANS, fractional_covariance=np.diag([64, 81, 100]))
+    # One thin bin is no sign of that. Any warning fails a test.
+    Model.from_grid([X], MEANS, fractional_covariance=np.diag([0.01, 0.04, 100]))
+
+
+def test_slips_in_the_arguments_are_named():
+    model = Model.from_grid([X], MEANS)
+    with pytest.raises(FitkitError, match="with_data"):
+        CostFunction(CostFunction(model, [4, 5, 6]).model, [5, 5, 5])
+    with pytest.raises(FitkitError, match="free_normalisations has rows that differ"):
+        CostFunction(model, [4, 5, 6], free_normalisations=[[0], [0, 1]])

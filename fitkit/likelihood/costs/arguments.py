@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitkit.arrays import Floats, Ints, element, first_index
+from fitkit.arrays import Floats, Ints, element, first_index, regular_array
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.kernels.constants import FLOOR
 from fitkit.model.binning import EXPECTED, data_channels, require_same_channels
@@ -32,7 +32,10 @@ def checked_experiment(
 ) -> Experiment:
     """One term of a cost, from the user's arguments."""
     if not isinstance(model, Model):
-        raise FitkitError(f"The model is a {type(model).__name__}. Give a fitkit.Model first.")
+        raise FitkitError(
+            f"The model is a {type(model).__name__}. Give a fitkit.Model first. To fit other data "
+            "with the model of a cost, use cost.with_data(data)."
+        )
     if systematics not in ("profile", "ignore"):
         raise unknown_name("treatment of systematics", systematics, ("profile", "ignore"))
     if not isinstance(data, Dataset):
@@ -135,7 +138,7 @@ def _require_plain_sum(model: Model) -> None:
 
 
 def _normalisation_groups(numbers: ArrayLike, data: Dataset) -> Ints:
-    groups = np.asarray(numbers)
+    groups = regular_array(numbers, "free_normalisations")
     if groups.dtype.kind not in "iu" or groups.shape not in ((), data.shape, data.counts.shape):
         raise FitkitError(
             f"free_normalisations is of type {groups.dtype} and shape {groups.shape}. Give an "

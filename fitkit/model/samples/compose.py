@@ -268,4 +268,5 @@ def _sample_covariance(source: Any, samples: int, bins: int) -> Floats | None:
             f"{what} has shape {matrix.shape}. For {samples} samples of {bins} bins give "
             f"{(size, size)}, with all the bins of the first sample first."
         )
+    covariance.warn_if_not_fractional(matrix, what)
     return covariance.checked(matrix[None], what, lambda _: "")[0]

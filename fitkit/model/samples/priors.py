@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitkit.arrays import Bools, Floats, Ints, finite_array
+from fitkit.arrays import Bools, Floats, Ints, finite_array, regular_array
 from fitkit.errors import FitkitError, FitkitWarning, unknown_name
 from fitkit.files.read import read_array
 from fitkit.model import covariance
@@ -64,7 +64,7 @@ def factor_use(name: str, factor: Factor, bins: Bins, counts: SampleCounts) -> F
     numbers = None
     if not isinstance(factor.per_bin, bool | np.bool_):
         arrays = (item for item in by_channel(factor.per_bin).values() if not has_axes(item))
-        if any(np.asarray(array).dtype == bool for array in arrays):
+        if any(regular_array(array, f"`per_bin` of {what}").dtype == bool for array in arrays):
             raise FitkitError(
                 f"`per_bin` of {what} is true or false for single bins or channels. Give each "
                 "bin the number of its factor, or −1 for none; or give true, and `channels`."

@@ -1,5 +1,6 @@
 """From a checked description, in a card or an exchange file, to a cost."""
 
+import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitkit.arrays import Floats, Ints
+from fitkit.arrays import Ints, regular_array
 from fitkit.errors import FitkitError, FitkitWarning, unknown_name
 from fitkit.files.binned import Binned
 from fitkit.files.paths import format_suffix, split_source
@@ -21,6 +22,7 @@ from fitkit.model.fingerprint import probe_points
 from fitkit.model.merging import merged_axes
 from fitkit.model.model import Model
 from fitkit.model.model_files import matrix_on_bins
+from fitkit.model.node_files import NodeAxis
 from fitkit.model.parameter import Parameter, position
 from fitkit.model.weights import READINGS
 from fitkit.store.cards.description import (
@@ -109,7 +111,7 @@ class Assembler:
                 if name not in names:
                     raise unknown_name("experiment with the parameter", name, names)
                 takes_nodes = any(not e.parameters or name in e.parameters for e in described)
-                if given.nodes is not None and not takes_nodes:
+                if (given.nodes is not None or given.centres) and not takes_nodes:
                     raise FitkitError(
                         "An exchange file has its own nodes. To scan others, give them under "
                         f"[scan] as over.{name}."
@@ -185,7 +187,7 @@ class Assembler:
 
     def _nodes_in_prediction(
         self, key: str, spec: ExperimentSpec, parameters: Mapping[str, ParameterSpec]
-    ) -> dict[str, Floats]:
+    ) -> dict[str, NodeAxis]:
         """The nodes that the prediction's sources have, if some parameters give none."""
         missing = {name for name, given in parameters.items() if given.nodes is None}
         grids = {"expected": (spec.expected, list(parameters))}
@@ -194,26 +196,37 @@ class Assembler:
                 f"samples.{name}": (sample.scale_grid or sample.counts, sample.parameters or [])
                 for name, sample in spec.samples.items()
             }
-        nodes: dict[str, Floats] = {}
+        nodes: dict[str, NodeAxis] = {}
         for name, (source, axes) in grids.items():
             if missing.intersection(axes).difference(nodes):
                 with self.at(f"{key}.{name}"):
-                    nodes = self.sources.nodes(source, axes) | nodes
+                    nodes = self.sources.node_axes(source, axes) | nodes
         return nodes
 
     def _parameter(
-        self, name: str, given: ParameterSpec, in_prediction: Mapping[str, Floats]
+        self, name: str, given: ParameterSpec, in_prediction: Mapping[str, NodeAxis]
     ) -> Parameter:
         if given.nodes is not None:
             nodes = self.sources.values(given.nodes)
         elif name in in_prediction:
-            nodes = in_prediction[name]
+            axis = in_prediction[name]
+            if given.centres is None and axis.is_logarithmic:
+                warnings.warn(
+                    f"{self.place}: the bins of {axis.place} are even on a log scale, so each has "
+                    "two middles. The nodes are put halfway between the edges, as by ROOT's "
+                    f'GetBinCenter. Under [parameters.{name}], write centres = "arithmetic" if the '
+                    'prediction was made there, or else centres = "geometric" or its `nodes`.',
+                    FitkitWarning,
+                    stacklevel=2,
+                )
+            nodes = axis.nodes(given.centres or "arithmetic")
         else:
             raise FitkitError(
                 "It has no nodes, and no sample lists it among its `parameters`. Give the values "
                 "to scan, as in nodes = { start = 0, stop = 5, count = 21 }."
             )
-        return Parameter(name, nodes, **given.model_dump(exclude={"nodes"}, exclude_none=True))
+        options = given.model_dump(exclude={"nodes", "centres"}, exclude_none=True)
+        return Parameter(name, nodes, **options)
 
     def _dataset(self, key: str, label: str, spec: ExperimentSpec) -> Dataset:
         # It is built in steps, so that an error names the key that is at fault.
@@ -266,6 +279,7 @@ class Assembler:
             options["data_weights"] = spec.data_weights
         else:
             with self.at(f"{key}.data_weights"):
+                self._require_source(spec.data_weights)
                 weights = self.sources.arrays(spec.data_weights, spec.order)
                 options["data_weights"] = _by_bin(weights)
         if spec.free_normalisations is not None:
@@ -274,6 +288,13 @@ class Assembler:
                 options["free_normalisations"] = _group_numbers(groups, data)
             options["errors_in_data_unit"] = spec.errors_in_data_unit or self._is_exchanged(spec)
         return options
+
+    def _require_source(self, data_weights: Any) -> None:
+        """Refuse a bare word that names no file, which is a misspelt way to read the weights."""
+        is_word = isinstance(data_weights, str) and not set(data_weights) & set("./\\:")
+        if is_word and not os.path.exists(self.sources.locate(data_weights)):
+            error = unknown_name("data_weights", data_weights, READINGS)
+            raise FitkitError(f"{error} You may also give the weights, as numbers or a file.")
 
     def _is_exchanged(self, spec: ExperimentSpec) -> bool:
         """Whether the prediction is an exchange file's, whose errors are in the data's unit."""
@@ -319,11 +340,14 @@ def _by_bin(given: Any) -> Any:
 
 def _group_numbers(given: Any, data: Dataset) -> Ints:
     """Group numbers, which files hold as floats: one for all bins, one for each, or by channel."""
+    if isinstance(given, list):
+        given = regular_array(given, "The list of groups")
     if isinstance(given, dict):
         by_channel = {channel.name: np.full(channel.shape, NO_GROUP) for channel in data.channels}
         for name, groups in given.items():
             shape = data.channel(name).shape
-            by_channel[name] = np.full(shape, groups) if np.ndim(groups) == 0 else groups
+            is_one = not isinstance(groups, list) and np.ndim(groups) == 0
+            by_channel[name] = np.full(shape, groups) if is_one else groups
         given = by_channel
     if isinstance(given, dict) or np.ndim(given):
         given = data.flatten(given, "the list of groups")

@@ -10,6 +10,7 @@ from pydantic import (
 )
 
 from fitkit.model.grid_choice import Interpolation
+from fitkit.model.node_files import Centres
 from fitkit.model.weights import READINGS
 from fitkit.store.cards.sample_specs import CorrelationSpec, NuisanceSpec, SampleSpec
 from fitkit.store.cards.spec import (
@@ -48,11 +49,18 @@ class ParameterSpec(Spec):
     """The arguments of `Parameter`. Nodes that are not given come from the expected counts."""
 
     nodes: Values | None = None
+    centres: Centres | None = None  # as for `read_nodes`
     limits: Range | None = None
     period: float | None = None
     discrete: bool = False
     label: str | None = None
     value_labels: dict[str, str] | None = None
+
+    @model_validator(mode="after")
+    def _nodes_or_centres(self) -> "ParameterSpec":
+        if self.nodes is not None and self.centres is not None:
+            raise ValueError("'centres' takes the nodes from a histogram. Remove it, or 'nodes'.")
+        return self
 
     def overridden(self, changes: "ParameterSpec") -> "ParameterSpec":
         """The description with whatever `changes` sets."""

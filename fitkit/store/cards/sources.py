@@ -11,7 +11,7 @@ from fitkit.arrays import Floats, finite_array
 from fitkit.errors import FitkitError
 from fitkit.files.binned import BinAxis, Binned, Order
 from fitkit.files.read import read
-from fitkit.model.node_files import read_by_node, read_nodes
+from fitkit.model.node_files import NodeAxis, node_axes, read_by_node
 from fitkit.model.parameter import Parameter
 from fitkit.store.cards.description import AnalysisSpec
 from fitkit.store.cards.spec import AxisSpec, SourceSpec, Span, is_source_list
@@ -90,15 +90,15 @@ class SourceReader:
             return [self.arrays(each, order) for each in given]
         return self.arrays(given, order)
 
-    def nodes(self, expected: Any, names: list[str]) -> dict[str, Floats]:
-        """The nodes of the named parameters in a prediction, or in that of its first channel."""
+    def node_axes(self, expected: Any, names: list[str]) -> dict[str, NodeAxis]:
+        """The axes of the named parameters in a prediction, or in that of its first channel."""
         if isinstance(expected, dict) and expected:
             expected = next(iter(expected.values()))
         if not isinstance(expected, str | SourceSpec):
             raise FitkitError("A list does not say where the nodes are. Give `nodes`.")
         source, options = self._read_arguments(expected)
         # Any warning about flow bins comes when the values are read.
-        return read_nodes(source, names, centres="arithmetic", **options | {"flow": "ignore"})
+        return node_axes(source, names, **options | {"flow": "ignore"})
 
     def _located(self, given: Any) -> Any:
         if isinstance(given, str):

@@ -3,7 +3,18 @@ import gzip
 import numpy as np
 import pytest
 import uproot
-from analysis_files import AMPLITUDE, CARD, COUNTS, EDGES, ENERGY, GRID, SLOPE, cost, write
+from analysis_files import (
+    AMPLITUDE,
+    CARD,
+    COUNTS,
+    EDGES,
+    ENERGY,
+    GRID,
+    SLOPE,
+    cost,
+    histogram,
+    write,
+)
 from scipy.special import ndtr
 
 from fitkit import (
@@ -213,3 +224,18 @@ def test_each_root_file_is_opened_once(tmp_path, monkeypatch):
     monkeypatch.setattr("fitkit.files.root.MAX_OPEN", 1)
     assert read_card(card).cost(0.5, 0.2) == expected
     assert all(file.closed for file in opened)
+
+
+def test_a_log_axis_warns_until_the_card_says_where_its_nodes_are(tmp_path):
+    with uproot.recreate(tmp_path / "log.root") as top:
+        top["grid"] = histogram(GRID[:3, 0], [1, 4, 16, 64], EDGES)
+
+    def nodes(key):
+        card = f"[parameters.mass]\n{key}\n[experiments.far]\n{DATA}\nexpected = 'log.root:grid'"
+        return read_card(write(tmp_path, card)).cost.parameters[0].nodes.tolist()
+
+    with pytest.warns(FitkitWarning, match=r"\[parameters.mass\], write centres ="):
+        assert nodes("") == [2.5, 10, 40]
+    assert nodes("centres = 'arithmetic'") == [2.5, 10, 40]
+    assert nodes("centres = 'geometric'") == [2, 8, 32]
+    assert nodes("nodes = [1, 4, 16]") == [1, 4, 16]

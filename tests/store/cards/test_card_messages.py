@@ -31,6 +31,11 @@ def test_deep_nesting_is_refused(tmp_path, text):
     [
         ("limits = [0, 1]", "limits = [1, 0]", "the lower first"),
         ("limits = [0, 1]", "period = 1", "Leave out the end point"),
+        ("limits = [0, 1]", "period = -2", "period of 'amplitude' is -2"),
+        ("limits = [0, 1]", "value_labels.Normal = '1'", "the key 'Normal', which is no number"),
+        ("limits = [0, 1]", "nodes = [0, 1]\ncentres = 'geometric'", "Remove it, or 'nodes'"),
+        (DATA, DATA + "\ndata_weights = 'SUMW2'", "Did you mean 'sumw2'"),
+        (DATA, DATA + "\nfree_normalisations = [[0], [0, 1]]", "rows that differ in length"),
         (DATA, "data = [-1, 2, 3, 4, 5]", "form"),
         (DATA, DATA + "\nmask = [0, 1, 2, 3, 4]", "Every bin is masked"),
         (DATA, "data = [[1, 2], [3]]", "the rows differ in length"),
