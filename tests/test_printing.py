@@ -166,3 +166,22 @@ def test_a_wide_table_wraps_between_words_and_loses_nothing():
     row = ["a_long_name"] * 8 + ["fractional_covariance, cross_section"]
     words = as_text([Table([], [row])]).split()
     assert words == " ".join(row).split()
+
+
+def test_an_error_that_a_limit_cuts_off_is_flagged():
+    """10 events on a background of 3 give 7.0 −2.8 +3.5, where nothing is in the way."""
+    free = counting(10, 3, np.arange(31)).fit()
+    assert free.minos_at_limit == {"signal": (False, False)}
+    assert "cut off" not in str(free)
+
+    signal = Parameter("signal", [0, 5, 9], limits=(0, 9))
+    fit = CostFunction(Model.from_function([signal], lambda signal: [signal + 3]), [10]).fit()
+    assert fit.minos["signal"][1] == pytest.approx(2, abs=0.01)
+    assert fit.minos_at_limit == {"signal": (False, True)}
+    assert "upper error cut off at the limit 9" in str(fit)
+
+    phase = Parameter("phase", np.linspace(-3, 3, 7), period=2 * np.pi)
+    model = Model.from_function([phase], lambda phase: [100 + np.cos(phase)])
+    fit = CostFunction(model, [102]).fit()
+    assert fit.minos_at_limit == {"phase": (True, True)}
+    assert "half a period" in fit._repr_html_()

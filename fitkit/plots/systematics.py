@@ -157,8 +157,8 @@ def plot_correlation(
     selection = None
     if isinstance(source, FitResult):
         rows = _fit_rows(source, names, most)
-        if names is None and len(rows) < len(source.covariance):
-            selection = f"The {len(rows)} most correlated of {len(source.covariance)}"
+        if names is None:
+            selection = _selection_text(source, rows)
         matrix, names = _fit_covariance(source, rows)
     else:
         matrix = _checked_covariance(source, names)
@@ -191,11 +191,33 @@ def plot_correlation(
     return ax
 
 
+def _selection_text(fit: FitResult, rows: list[int]) -> str:
+    """What a figure of these rows leaves out."""
+    lines = []
+    if len(rows) < len(fit.covariance):
+        lines.append(f"The {len(rows)} most correlated of {len(fit.covariance)}")
+    if absent := _absent_factors(fit):
+        lines.append(f"Without {len(absent)} factors of single bins")
+    return "\n".join(lines)
+
+
+def _absent_factors(fit: FitResult) -> set[str]:
+    """The factors of single bins, if they were too many for the fit's covariance."""
+    return fit.bin_pulls.keys() - set(fit.covariance_names)
+
+
 def _fit_rows(fit: FitResult, names: Sequence[str] | None, most: int | None) -> list[int]:
     """The rows of a fit's covariance to draw. A source may have a parameter's name."""
     known = list(fit.covariance_names)
     if names is not None:
-        return [known.index(name) for name in _chosen(names, known, "varied parameter or source")]
+        absent = _absent_factors(fit)
+        chosen = _chosen(names, [*known, *absent], "varied parameter or nuisance")
+        if unavailable := sorted(absent.intersection(chosen)):
+            raise FitkitError(
+                f"The fit has {len(absent)} factors of single bins, too many for its covariance. "
+                f"Make {unavailable} parameters with cost.with_parameters, and fit again."
+            )
+        return [known.index(name) for name in chosen]
     if not _is_too_many(len(known), most):
         return list(range(len(known)))
     # With no parameter varied, it is the correlations among the nuisances that count.

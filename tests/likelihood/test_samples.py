@@ -100,6 +100,7 @@ def test_the_fit_has_the_values_and_errors_of_the_explicit_likelihood():
     assert fit.method == "newton"
     assert fit.fval == pytest.approx(minuit.fval, abs=1e-4)
     assert [errors[name] for name in names] == pytest.approx(list(minuit.errors), rel=0.02)
+    assert sorted(fit.covariance_names) == sorted(names)
     rows = [names.index(name) for name in fit.covariance_names]
     correlation = np.array(minuit.covariance.correlation())
     assert fit.correlation == pytest.approx(correlation[np.ix_(rows, rows)], abs=0.02)

@@ -10,7 +10,7 @@ from fitkit.arrays import Bools
 from fitkit.fitters.protocol import Fitter
 from fitkit.likelihood.fits.interpolation_error import interpolation_error
 from fitkit.likelihood.fits.minimum import global_minimum
-from fitkit.likelihood.fits.minos import minos_errors
+from fitkit.likelihood.fits.minos import minos_errors, offsets_to_limits
 from fitkit.likelihood.fits.nuisance_fit import nuisance_fit
 from fitkit.likelihood.fits.postfit import post_fit
 from fitkit.likelihood.fits.result import FitResult
@@ -45,9 +45,13 @@ def global_fit(
 
     without_error = best.held | errors.flat
     offsets = {}
+    cut_off = {}
     if minos:
         for axis in np.flatnonzero(~without_error).tolist():
-            offsets[names[axis]] = minos_errors(cost, best, errors, axis)
+            name = names[axis]
+            offsets[name] = minos_errors(cost, best, errors, axis)
+            lower, upper = (offsets_to_limits(cost, best, axis) == offsets[name]).tolist()
+            cut_off[name] = (lower, upper)
 
     value_shifts = {}
     fval_shift = 0.0
@@ -62,6 +66,7 @@ def global_fit(
         fval=best.fval,
         errors=dict(zip(names, errors.errors.tolist(), strict=True)),
         minos=offsets,
+        minos_at_limit=cut_off,
         interpolation_errors=value_shifts,
         fval_interpolation_error=fval_shift,
         valid=best.valid,

@@ -25,16 +25,19 @@ def minos_errors(
     """
     if not best.valid or _on_open_end(cost, best.point, ~best.held & ~errors.flat):
         return np.nan, np.nan
-    value = best.point[axis]
-    period = cost.parameters[axis].period
-    if period is None:
-        limit_offsets = np.subtract(cost.model.domain[axis], value)
-    else:
-        limit_offsets = np.array([-period / 2, period / 2])
-    minos_offsets = _from_minos(errors.minuit, axis, value)
+    limit_offsets = offsets_to_limits(cost, best, axis)
+    minos_offsets = _from_minos(errors.minuit, axis, best.point[axis])
     lower = _Profile(cost, best, errors, axis).end(minos_offsets[0], limit_offsets[0])
     upper = _Profile(cost, best, errors, axis).end(minos_offsets[1], limit_offsets[1])
     return float(lower), float(upper)
+
+
+def offsets_to_limits(cost: Likelihood, best: Minimum, axis: int) -> Floats:
+    """The furthest that a parameter's errors can reach: to its limits, or half a period."""
+    period = cost.parameters[axis].period
+    if period is None:
+        return np.subtract(cost.model.domain[axis], best.point[axis])
+    return np.array([-period / 2, period / 2])
 
 
 def _on_open_end(cost: Likelihood, point: Floats, among: Bools) -> bool:

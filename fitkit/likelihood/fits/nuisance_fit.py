@@ -6,7 +6,7 @@ others, and has a variance of its own besides. The parameters' covariance C adds
 how each fitted quantity moves with them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from fitkit.model.experiment import Experiment
 
 NUISANCE_STEP = 1e-5  # of a nuisance's error before the fit, or of a free factor's value
 NULL_EIGENVALUE = 1e-9  # of the Hessian, scaled to a unit diagonal
+MAX_CLOSED_FORMS = 1000  # in the covariance, whose size grows with the square of their number
 EVEN_SHARE = 1e-10  # of a constraint's term, for the bins where none pulls on it
 
 
@@ -50,10 +51,12 @@ def nuisance_fit(
     listed = [v for v in named if not v.fixed and v.index < model.structure.minimised]
     sources = [v for v in listed if v.constraint != "none" and not v.per_bin]
     others = [v for v in listed if v.constraint == "none" or v.per_bin]
+    closed_forms = [v for v in named if not v.fixed and v.index >= model.structure.minimised]
+    if len(closed_forms) <= MAX_CLOSED_FORMS:
+        others += closed_forms
     by_bin = [v for v in named if v.per_bin and v.constraint != "none" and not v.fixed]
     indices = [*np.flatnonzero(varied), *(variable.index for variable in sources + others)]
     units = [1.0] * len(covariance) + [v.width for v in sources] + [1.0] * len(others)
-    slopes = fit.slopes.values[indices] / np.array(units)[:, None]
 
     with model.work() as work:
         (centres,) = model.centred_values(fit.rows)
@@ -77,7 +80,7 @@ def nuisance_fit(
         nuisance_values={v.name: float(values[v.index]) for v in named},
         nuisance_errors={v.name: float(errors[v.index]) for v in named},
         covariance_names=tuple(variable.name for variable in sources + others),
-        covariance=slopes @ fit.covariance @ slopes.T,
+        covariance=fit.value_covariance(indices) / np.outer(units, units),
         experiments=experiment_fits(cost, experiments, point, in_bins, samples),
     )
 
@@ -124,12 +127,15 @@ class _LinearisedFit:
 
     def value_errors(self) -> Floats:
         """The error of each variable. On a limit, the parabola says nothing."""
-        variances = self._variances(self.slopes.values)
-        bins, factors = self._closed_forms()
-        variances[factors] += self.bin_rows[terms.FACTOR_VARIANCE, bins]
+        variances = self._variances(self.slopes.values) + self._independent_variances()
         variances[self._unconstrained] = np.inf
         variances[~self._inside & (self._model.lows < self._model.highs)] = np.nan
         return np.sqrt(variances)
+
+    def value_covariance(self, indices: Sequence[int]) -> Floats:
+        """The covariance of some of the variables."""
+        slopes = self.slopes.values[indices]
+        return slopes @ self.covariance @ slopes.T + np.diag(self._independent_variances()[indices])
 
     def mean_errors(self) -> Floats:
         """The error of each bin's prediction. The noise of a χ² belongs to the data instead."""
@@ -156,6 +162,13 @@ class _LinearisedFit:
 
     def _variances(self, slopes: Floats) -> Floats:
         return np.maximum(((slopes @ self.covariance) * slopes).sum(axis=1), 0)
+
+    def _independent_variances(self) -> Floats:
+        """Each variable's variance with the `columns` held. Only a closed form has any."""
+        variances = np.zeros(len(self.values))
+        bins, factors = self._closed_forms()
+        variances[factors] = self.bin_rows[terms.FACTOR_VARIANCE, bins]
+        return variances
 
     def _closed_forms(self) -> tuple[Ints, Ints]:
         """The bins whose factor has a closed form and is off its limits, and those factors."""

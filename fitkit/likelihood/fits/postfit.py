@@ -54,6 +54,8 @@ class ExperimentFit:
     expected_samples, fitted_samples
         For a model of samples, the part of `expected` and of `fitted` that each sample is, by name.
         Shifts of the whole prediction are shared out in proportion.
+    signal_samples
+        The names of the samples that depend on the model's parameters.
 
     Examples
     --------
@@ -81,6 +83,7 @@ class ExperimentFit:
     pull_errors: Floats | None
     expected_samples: dict[str, Floats]
     fitted_samples: dict[str, Floats]
+    signal_samples: tuple[str, ...]
 
 
 class PostFit(NamedTuple):
@@ -224,8 +227,23 @@ def experiment_fits(
             pull_errors=None if in_bins.pull_errors is None else in_bins.pull_errors[bins],
             expected_samples=_shared_out(unit * in_bins.expected[bins], before),
             fitted_samples=_shared_out(unit * in_bins.fitted[bins], after),
+            signal_samples=_signal_samples(experiment),
         )
     return fits
+
+
+def _signal_samples(experiment: Experiment) -> tuple[str, ...]:
+    composition = experiment.model.composition
+    if composition is None:
+        return ()
+    parameters = {parameter.name for parameter in composition.parameters}
+    signals = []
+    for component in composition.components:
+        # A workspace's strength is a factor that has the name of a parameter.
+        factors = {item.nuisance for item in component.responses if item.kind == "factor"}
+        if component.parameter_names or factors & parameters:
+            signals.append(component.name)
+    return tuple(signals)
 
 
 def _unvaried_samples(

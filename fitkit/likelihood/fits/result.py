@@ -19,6 +19,7 @@ PARAMETER_HEADER = (
     "Interpolation error",
     "Note",
 )
+SIDES = ("lower", "upper")
 FVAL_PRECISION = 0.01  # to which the interpolation error of −2 ln L is shown
 
 
@@ -43,6 +44,9 @@ class FitResult:
         first. Discrete parameters are profiled too. Where MINOS fails, or another minimum of the
         other parameters reaches further, they come from global fits. An offset is NaN if it cannot
         be found, as when a grid ends before the interval does.
+    minos_at_limit : dict of (bool, bool)
+        Whether each of those offsets was cut off by a limit, or by half a period, before −2 ln L
+        had risen by 1.
     interpolation_errors : dict of float
     fval_interpolation_error : float
         For a model on a grid, estimates of how far each value, and `fval`, are from the fit of the
@@ -80,8 +84,9 @@ class FitResult:
     varied : tuple of str
         The parameters with a covariance: those not fixed, discrete, unconstrained or at an end.
     covariance_names : tuple of str
-        The `varied` parameters, those of `source_pulls`, and then any other factors, but for the
-        one in each bin that is profiled in closed form.
+        The `varied` parameters, those of `source_pulls`, and then the free factors and those for
+        each bin. A bin's own factor, such as that of its Monte Carlo error, is left out if there
+        are over 1,000 of them.
     covariance : ndarray of shape (covariance_names, covariance_names)
         Of those, with the pulls in sigmas. It and the other errors after the fit
         hold the remaining parameters at their values, and are NaN if an error is not finite.
@@ -108,6 +113,7 @@ class FitResult:
     fval: float
     errors: dict[str, float]
     minos: dict[str, tuple[float, float]]
+    minos_at_limit: dict[str, tuple[bool, bool]]
     interpolation_errors: dict[str, float]
     fval_interpolation_error: float
     valid: bool
@@ -216,6 +222,9 @@ def _notes(fit: FitResult, parameter: Parameter) -> str:
         "unconstrained": name in fit.unconstrained,
         "not parabolic": name in fit.not_parabolic,
     }
+    for side, is_cut_off in enumerate(fit.minos_at_limit.get(name, ())):
+        end = "half a period" if parameter.period else f"the limit {parameter.bounds[side]:g}"
+        notes[f"{SIDES[side]} error cut off at {end}"] = is_cut_off
     return ", ".join(note for note, applies in notes.items() if applies)
 
 
