@@ -115,20 +115,22 @@ def _draw_curves(
     ax: Axes, lines: Sequence[_StyledSurface], expected: Mapping[int, PValues], cl: float
 ) -> None:
     (segment,) = expected[0].layout.segments
-    for p_values, style in lines:
-        ax.plot(segment.positions, _curve(p_values, segment.rows), **style)
-    for sigmas, colour in FILLS.items():
-        low = _curve(expected[-sigmas], segment.rows)
-        high = _curve(expected[sigmas], segment.rows)
-        ax.fill_between(segment.positions, low, high, label=f"±{sigmas}σ", **shade(colour, 1))
     size = significance_level(cl)
+    bottom = size / 10
+    for p_values, style in lines:
+        ax.plot(segment.positions, _curve(p_values, segment.rows, bottom), **style)
+    for sigmas, colour in FILLS.items():
+        low = _curve(expected[-sigmas], segment.rows, bottom)
+        high = _curve(expected[sigmas], segment.rows, bottom)
+        ax.fill_between(segment.positions, low, high, label=f"±{sigmas}σ", **shade(colour, 1))
     ax.axhline(size, color=COLOURS[1], linewidth=1, label=percent(cl))
-    ax.set(yscale="log", ylim=(size / 10, 1.1))
+    ax.set(yscale="log", ylim=(bottom, 1.1))
 
 
-def _curve(p_values: PValues, rows: Ints) -> Floats:
+def _curve(p_values: PValues, rows: Ints, bottom: float) -> Floats:
     """The values at some points, with NaN for those that an open end has changed."""
     values = p_values.readings.values[rows]
+    values[values == 0] = bottom  # where the toys run out; a log axis would draw a sheer drop
     for index, row in enumerate(rows.tolist()):
         try:
             p_values.require_closed_value(row)

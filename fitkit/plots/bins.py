@@ -33,7 +33,7 @@ class DrawnBins:
         What counts that are divided by those widths are per.
     """
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, order: Order) -> None:
         self._label = " × ".join(filter(None, (typeset(axis.label) for axis in channel.axes)))
         self._points: Floats | None = None
         self._names: tuple[str, ...] | None = None
@@ -41,6 +41,7 @@ class DrawnBins:
         self.has_widths = False
         self.unit = ""
         if len(channel.axes) != 1:
+            self._names = _unrolled_names(channel, order)
             return
         (axis,) = channel.axes
         if axis.names is not None and axis.size <= MAX_NAMES:
@@ -108,16 +109,28 @@ def rows_of(channel: Channel, order: Order) -> list[Channel]:
     return rows
 
 
+def _unrolled_names(channel: Channel, order: Order) -> tuple[str, ...] | None:
+    """The name of each bin of several axes, if any axis has names and there is room for them."""
+    size = prod(channel.shape)
+    if size > MAX_NAMES or all(axis.names is None for axis in channel.axes):
+        return None
+    places = np.transpose(np.unravel_index(range(size), channel.shape, order=order))
+    return tuple(joined(*map(_bin_place, channel.axes, place)) for place in places)
+
+
 def _bin_name(axis: BinAxis, index: int) -> str:
+    place = _bin_place(axis, index)
+    return f"{axis.label}: {place}" if axis.label and axis.names is None else place
+
+
+def _bin_place(axis: BinAxis, index: int) -> str:
     if axis.names is not None:
         return axis.names[index]
     if axis.edges is not None:
-        place = "{:.4g} to {:.4g}".format(*axis.edges[index : index + 2])
-    elif axis.points is not None:
-        place = f"{axis.points[index]:.4g}"
-    else:
-        place = f"row {index}"
-    return f"{axis.label}: {place}" if axis.label else place
+        return "{:.4g} to {:.4g}".format(*axis.edges[index : index + 2])
+    if axis.points is not None:
+        return f"{axis.points[index]:.4g}"
+    return f"row {index}"
 
 
 def _closed(edges: Floats) -> Floats:

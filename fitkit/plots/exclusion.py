@@ -9,7 +9,7 @@ from matplotlib.tri import Triangulation
 
 from fitkit.arrays import Floats
 from fitkit.plots.bands import FILLS
-from fitkit.plots.frames import shade
+from fitkit.plots.frames import shade, use_log
 from fitkit.plots.labels import typeset
 from fitkit.plots.legends import legend
 from fitkit.plots.style import COLOURS, percent, styled_axes
@@ -40,8 +40,10 @@ def plot_exclusion(
     ax.set_xlabel(typeset(labels[0]))
     if len(labels) == 1:
         _draw_line(ax, points[:, 0], observed, expected)
-        ax.axhline(tested, color=COLOURS[1], linewidth=1)
-        ax.set(yscale="log", ylabel=typeset(f"Upper limit on {strength}"))
+        ax.axhline(tested, color=COLOURS[1], linewidth=1, label=typeset(f"{strength} = {tested:g}"))
+        drawn = np.concatenate([[tested], observed, *expected.values()])
+        use_log(ax, "y", drawn.min(), drawn.max())
+        ax.set_ylabel(typeset(f"Upper limit on {strength}"))
     else:
         heights = {sigmas: np.log(limits / tested) for sigmas, limits in expected.items()}
         _draw_plane(ax, points, np.log(observed / tested), heights)

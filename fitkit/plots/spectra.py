@@ -91,7 +91,8 @@ def plot_spectrum(
     experiment, channel
         Their names, where the fit has several. `plot_spectra` draws them all.
     compare
-        Other fits of the same data by their names in the legend, such as one with no signal.
+        Other fits of the same data by their names in the legend, such as one with no signal. Each
+        is drawn with its own fitted systematic shifts, or without them if `prefit` is set.
     prefit
         Draws the pre-fit prediction alone, with its samples, and the ratios to it.
     stack
@@ -156,8 +157,8 @@ def _draw_channel(
     if other_errors is not None:
         band = _with_errors(result.expected if prefit else result.fitted, other_errors)
         curves.insert(0, _Curve("Systematic error", band, "0.5", "none"))
-    curves += _compared(result, label, compare or {})
-    bins = DrawnBins(drawn_channel)
+    curves += _compared(result, label, compare or {}, prefit=prefit)
+    bins = DrawnBins(drawn_channel, result.data.order)
     if per_width is None:
         uneven = not np.allclose(bins.widths, bins.widths[0], rtol=1e-3, atol=0)
         per_width = bins.has_widths and result.counted and uneven
@@ -179,7 +180,9 @@ def _draw_channel(
     divisor = bins.widths if per_width else 1.0
     layers = {name: in_channel(counts) / divisor for name, counts in samples.items()}
     all_names = list(dict.fromkeys(n for e in fit.experiments.values() for n in e.fitted_samples))
-    stack_handles = draw_stack(panels.main, bins.edges, layers, all_names, log=log)
+    stack_handles = draw_stack(
+        panels.main, bins.edges, layers, all_names, signals=result.signal_samples, log=log
+    )
     _, heights = _draw_panel(panels.main, bins, data, curves, masked, divisor)
     reference = in_channel(result.expected if prefit else result.fitted)
     divisor = _ratio_divisor(reference, result.counted)
@@ -341,7 +344,9 @@ def _predictions(result: ExperimentFit, *, prefit: bool, stacked: bool) -> list[
     return [_Curve("Pre-fit", before, COLOURS[1], "dashed"), main]
 
 
-def _compared(result: ExperimentFit, label: str, compare: Mapping[str, FitResult]) -> list[_Curve]:
+def _compared(
+    result: ExperimentFit, label: str, compare: Mapping[str, FitResult], *, prefit: bool
+) -> list[_Curve]:
     curves = []
     for (name, fit), colour in zip(compare.items(), cycle(COLOURS[3:])):
         require(fit, FitResult)
@@ -351,7 +356,8 @@ def _compared(result: ExperimentFit, label: str, compare: Mapping[str, FitResult
                 f"The fit {name!r} has no experiment {label!r} with the same bins and mask. "
                 "Compare fits of the same data."
             )
-        curves.append(_Curve(typeset(name), _with_errors(other.fitted), colour, "dashdot"))
+        prediction = other.expected if prefit else other.fitted
+        curves.append(_Curve(typeset(name), _with_errors(prediction), colour, "dashdot"))
     return curves
 
 

@@ -1,6 +1,6 @@
 """The samples of a prediction, stacked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,22 +20,30 @@ OTHERS_FILL = "#DDDDDD"
 
 
 def draw_stack(
-    ax: Axes, edges: Floats, samples: Mapping[str, Floats], all_names: Sequence[str], *, log: bool
+    ax: Axes,
+    edges: Floats,
+    samples: Mapping[str, Floats],
+    all_names: Sequence[str],
+    *,
+    signals: Collection[str],
+    log: bool,
 ) -> dict[str, Any]:
     """Stack the samples that have any counts, and return the legend's handles from the top down.
 
-    The first sample is on top, or on a log axis the largest, where it hides the least. A sample's
-    colour follows its place in `all_names`, so that it is the same in every channel. What is
-    negative is stacked downwards from zero.
+    The `signals` lie above the rest. Within each group the first sample is on top, or on a log axis
+    the largest, where it hides the least. A sample's colour follows its place in `all_names`, so
+    that it is the same in every channel. What is negative is stacked downwards from zero.
     """
     sizes = {name: np.nansum(np.abs(counts)) for name, counts in samples.items()}
     present = [name for name in samples if sizes[name] > 0]
     by_size = sorted(present, key=lambda name: -sizes[name])
     merged = []
     if len(present) > MAX_LAYERS:
-        # The first sample is usually the signal, which is wanted however small it is.
-        merged = [name for name in by_size if name != present[0]][MAX_LAYERS - 2 :]
+        # A signal is wanted however small it is.
+        kept = next((name for name in present if name in signals), present[0])
+        merged = [name for name in by_size if name != kept][MAX_LAYERS - 2 :]
     shown = [name for name in (by_size if log else present) if name not in merged]
+    shown.sort(key=lambda name: name not in signals)
     fills = _fills(shown, all_names)
     layers = [
         (typeset(label), samples[name], fills[name])

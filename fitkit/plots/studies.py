@@ -19,7 +19,7 @@ from fitkit.plots.style import COLOURS, label_width, styled_axes
 from fitkit.scan.distribution import EFFECTIVE_TOYS, TAIL_TOYS, Distribution
 from fitkit.scan.significance import Significance
 from fitkit.studies import Coverage, GoodnessOfFit, Impacts
-from fitkit.studies.impacts import Impact
+from fitkit.studies.impacts import Impact, value_texts
 
 MAX_STEPS = 2000  # of a tail, which look like all of them
 MARKED_SIGMAS = range(3, 8)
@@ -211,8 +211,8 @@ def plot_impacts(
 def _impact_label(name: str, source: Impact) -> str:
     if source.pull is not None:
         return typeset(name)
-    down, up = (f"{error:+.2g}".replace("inf", r"\infty") for error in source.errors)
-    return f"{typeset(name)} = ${source.value:.3g}_{{{down}}}^{{{up}}}$"
+    value, down, up = (text.replace("inf", r"\infty") for text in value_texts(source))
+    return f"{typeset(name)} = ${value}_{{{down}}}^{{{up}}}$"
 
 
 def plot_coverage(

@@ -10,7 +10,7 @@ from fitkit.errors import FitkitError, unknown_name
 from fitkit.likelihood.costs.function import CostFunction
 from fitkit.likelihood.fits.result import FitResult
 from fitkit.likelihood.nuisances.variables import Variable
-from fitkit.printing import Part, Table, as_html, as_text
+from fitkit.printing import Part, Table, as_html, as_text, rounded
 from fitkit.studies.refits import Refit, Refitter, explicit_model
 from fitkit.threads import serial_blas
 
@@ -32,6 +32,8 @@ class Impact:
         The offsets at which the profiled −2 ln L has risen by 1, or its limits if those come first.
         They are in the unit of `pull`, or for a free factor in its own. One is infinite if nothing
         constrains the factor on that side.
+    at_limit
+        Whether each of those offsets was cut off by a limit.
     impacts
         How far each parameter moves when the nuisance is held at those offsets; NaN if infinite.
     shifts
@@ -43,6 +45,7 @@ class Impact:
     value: float
     pull: float | None
     errors: tuple[float, float]
+    at_limit: tuple[bool, bool]
     impacts: dict[str, tuple[float, float]]
     shifts: dict[str, tuple[float, float]]
 
@@ -118,8 +121,8 @@ class Impacts:
         Returns
         -------
         list
-            A `Table` of the constrained nuisances, one of the free factors, and a remark if any
-            factors were left out.
+            A `Table` of the constrained nuisances, one of the free factors, and remarks. Both
+            are ranked by the impact on the first of `names`.
 
         Examples
         --------
@@ -129,22 +132,26 @@ class Impacts:
         >>> model = Model.from_function([signal], lambda signal: signal + 100, sources=sources)
         >>> found = impacts(CostFunction(model, [180]))
         >>> [(row[0], row[-1]) for row in found.tables()[0].rows]
-        [('energy', '+2 / -2'), ('flux', '+5 / -5')]
+        [('flux', '+5 / -5'), ('energy', '+2 / -2')]
         """
         constrained = []
         free = []
-        for name, source in self.sources.items():
+        for name in self.ranked(self.names[0]) if self.names else self.sources:
+            source = self.sources[name]
             down, up = source.errors
             moves = [" / ".join(map(_move_text, pair)) for pair in source.impacts.values()]
             if source.pull is None:
-                free.append([name, f"{source.value:.4g} {down:+.3g} {up:+.3g}", *moves])
+                free.append([name, " ".join(value_texts(source)), *moves])
             else:
                 constrained.append([name, f"{source.pull:+z.2f} {down:+.2f} {up:+.2f}", *moves])
-        columns = [f"Impact on {name}" for name in self.names]
+        columns = [f"Impact on {name} (down / up)" for name in self.names]
         parts: list[Part] = [
             Table(["Source", "Pull", *columns], constrained),
             Table(["Free factor", "Value", *columns], free),
         ]
+        cut_off = [name for name, source in self.sources.items() if any(source.at_limit)]
+        if cut_off:
+            parts.append(f"A limit cuts off an error, and so an impact, of: {', '.join(cut_off)}.")
         if self.left_out:
             parts.append(
                 f"Factors for each bin ({len(self.left_out)}) are profiled but not listed. "
@@ -231,16 +238,28 @@ def _impact(refitter: Refitter, variable: Variable, fit: FitResult) -> Impact:
         side * math.inf if refit is None else float(refit.values[variable.index] - value)
         for side, refit in zip(SIDES, crossings, strict=True)
     )
+    at_limit = (
+        math.isfinite(down) and down == variable.low - value,
+        math.isfinite(up) and up == variable.high - value,
+    )
     if variable.constraint == "none":
-        return Impact(value, None, (down, up), moves(crossings), {})
+        return Impact(value, None, (down, up), at_limit, moves(crossings), {})
     width = variable.width
     return Impact(
         value=value,
         pull=(value - variable.centre) / width,
         errors=(down / width, up / width),
+        at_limit=at_limit,
         impacts=moves(crossings),
         shifts=moves([refitter.with_centre_moved(variable, side) for side in SIDES]),
     )
+
+
+def value_texts(source: Impact) -> tuple[str, str, str]:
+    """A free factor's value and its errors down and up, all to the same decimal place."""
+    precision = max((abs(error) for error in source.errors if math.isfinite(error)), default=0.0)
+    down, up = (rounded(error, precision, signed=True) for error in source.errors)
+    return rounded(source.value, precision), down, up
 
 
 def _move_text(move: float) -> str:

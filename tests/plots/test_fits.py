@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from workspace_files import background_only, signal_patch
 
 from fitkit import (
     CostFunction,
@@ -14,8 +15,10 @@ from fitkit import (
     Norm,
     Parameter,
     Sample,
+    read_workspace,
 )
 from fitkit.files.binned import BinAxis
+from fitkit.likelihood.fits import nuisance_fit
 from fitkit.plots import (
     plot_correlation,
     plot_pulls,
@@ -257,3 +260,44 @@ def test_long_names_widen_the_figure():
     ax.figure.draw_without_rendering()
     assert ax.get_window_extent().width / ax.figure.dpi > 3
     pyplot.close(ax.figure)
+
+
+def test_correlations_hold_the_factors_of_mc_errors_or_say_that_they_do_not(ax, monkeypatch):
+    """The rate has a relative variance of 1/100 from the count, and as much from the factor."""
+    model = Model.from_samples([RATE], [Sample("all", [100], scale="rate")], mc_errors=[0.1])
+    cost = CostFunction(model, [100])
+    plot_correlation(cost.fit(), names=["rate", "mc_errors[0]"], ax=ax)
+    assert ax.collections[0].get_array()[0, 1] == pytest.approx(-np.sqrt(0.5), abs=2e-3)
+
+    monkeypatch.setattr(nuisance_fit, "MAX_CLOSED_FORMS", 0)
+    fit = cost.fit()
+    assert "Without 1 factors" in plot_correlation(fit, ax=Figure().subplots()).get_title("right")
+    with pytest.raises(FitkitError, match="too many for its covariance"):
+        plot_correlation(fit, names=["rate", "mc_errors[0]"], ax=ax)
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_a_signal_is_on_top_of_the_stack_wherever_it_was_listed(log, ax):
+    workspace = background_only()
+    workspace["channels"][0]["samples"].append(signal_patch(5)[0]["value"])
+    main, _ = plot_spectrum(read_workspace(workspace).fit(minos=False), log=log, ax=ax)
+    assert legend_texts(main)[-2:] == ["signal", "background"]
+
+
+def test_a_compared_fit_has_its_shifts_only_after_the_fit():
+    model = Model.from_function([RATE], lambda rate: [100 + rate], fractional_sources={"flux": 0.1})
+    cost = CostFunction(model, [120])
+    null = cost.fit(fixed={"rate": 0})
+    for prefit, height in [(False, np.sqrt(12000)), (True, 100)]:
+        options = {"compare": {"Null": null}, "prefit": prefit, "ax": Figure().subplots()}
+        main, _ = plot_spectrum(cost.fit(), **options)
+        assert main.lines[-1].get_ydata()[0] == pytest.approx(height, abs=0.01)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_unrolled_bins_keep_their_names(order, ax):
+    axes = [BinAxis(2, names=("in", "out")), BinAxis(2, names=("May", "June"))]
+    main, ratio = plot_spectrum(fitted(Dataset([[1, 2], [3, 4]], edges=axes, order=order)), ax=ax)
+    names = [label.get_text() for label in ratio.get_xticklabels()]
+    drawn = dict(zip(names, points(main)[0], strict=True))
+    assert drawn == {"in, May": 1, "in, June": 2, "out, May": 3, "out, June": 4}

@@ -5,8 +5,19 @@ import pytest
 from matplotlib.path import Path
 from scipy import stats
 
-from fitkit import FCScanner, FitkitError, GaussianCost, Model, Parameter, ToyFactory
+from fitkit import (
+    CostFunction,
+    Factor,
+    FCScanner,
+    FitkitError,
+    GaussianCost,
+    Model,
+    Parameter,
+    Sample,
+    ToyFactory,
+)
 from fitkit.plots import plot_bands, plot_coverage, plot_impacts, plot_tail, plot_toy_counts
+from fitkit.plots.exclusion import plot_exclusion
 from fitkit.studies import cls, coverage, goodness_of_fit, impacts, sensitivity
 
 NODES = np.linspace(0, 6, 13)
@@ -114,3 +125,30 @@ def test_bands_leave_out_what_an_open_end_has_changed(ax):
     for line in ax.lines[:2]:
         positions, values = line.get_data()
         assert np.array_equal(np.isnan(values), positions == 30)
+
+
+def test_a_curve_that_runs_out_of_toys_ends_on_the_bottom_of_the_axis(scanner, ax):
+    bands = cls(scanner, "x", over={"x": [0, 6, 20]}, fixed={"y": 0}, n_toys=400, workers=1)
+    assert bands.observed.values[-1] == 0
+    plot_bands(bands, ax=ax)
+    assert labelled(ax, "Observed").get_ydata()[-1] == ax.get_ylim()[0]
+
+
+def test_a_free_factor_and_its_errors_are_rounded_alike(ax):
+    """A control bin with 225 events measures the factor as 1.125 −0.0733 +0.0767."""
+    samples = [
+        Sample("signal", [10, 0], scale="mu"),
+        Sample("top", [20, 200], variations={"rate": Factor()}),
+    ]
+    model = Model.from_samples([Parameter("mu", [0, 5], limits=(0, None))], samples)
+    plot_impacts(impacts(CostFunction(model, [60, 225])), ax=ax)
+    assert ax.get_yticklabels()[0].get_text() == "rate = $1.125_{-0.073}^{+0.077}$"
+
+
+def test_limits_against_a_mass_have_plain_ticks_and_name_the_tested_strength():
+    limits = np.array([0.9, 2.2])
+    expected = {sigmas: limits * 1.3**sigmas for sigmas in range(-2, 3)}
+    masses = np.array([[600.0], [900]])
+    ax = plot_exclusion(["mass"], masses, limits, expected, strength="mu", tested=1, cl=0.95)
+    assert list(labelled(ax, "mu = 1").get_ydata()) == [1, 1]
+    assert "2" in [label.get_text() for label in ax.get_yticklabels(which="both")]

@@ -244,6 +244,10 @@ def test_impacts_of_every_kind_of_nuisance_agree_with_explicit_fits():
     by_default = impacts(cost)
     assert set(by_default.left_out) == set(truth.names[7:])
     assert "Factors for each bin (10)" in repr(by_default)
+    table = found.tables()[0]
+    sizes = [np.abs(found.sources[row[0]].impacts["strength"]).max() for row in table.rows]
+    assert sizes == sorted(sizes, reverse=True)
+    assert table.header[2] == "Impact on strength (down / up)"
 
     def explicit(x, auxiliary=None):
         return truth.cost(x[:2], np.append(x[2:], [0, 0]), counts, auxiliary)
@@ -289,10 +293,13 @@ def test_an_impact_stops_at_a_limit_and_is_unknown_without_any_constraint():
     rate = impacts(cost).sources["rate"]
     assert (rate.value, *rate.errors) == pytest.approx((0, 0, 1 / (2 * TAU)), abs=2e-4)
     assert rate.impacts["mu"] == pytest.approx((0, -1 / (2 * TAU)), abs=2e-4)
+    assert rate.at_limit == (True, False)
 
     cost = counting([1], {"flux": FLUX}, of_signal={"idle": Factor()})
     found = impacts(cost, fixed={"mu": 0})
     assert found.sources["idle"].errors == (-1, np.inf)
+    assert found.sources["idle"].at_limit == (True, False)
+    assert "cuts off an error, and so an impact, of: idle." in repr(found)
 
 
 def test_impacts_hold_the_nuisances_that_are_fixed():
