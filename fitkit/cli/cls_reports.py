@@ -25,6 +25,7 @@ from fitkit.studies.bands import SIGMAS
 
 HEADINGS = ("Observed", "−2σ", "−1σ", "Median", "+1σ", "+2σ")  # of the `CURVES`
 GRID_FILES = ("limits.csv", "contours.csv", "exclusion.png", "exclusion.pdf")
+CLOSE_ERRORS = 2  # Monte Carlo errors, within which a limit does not settle an exclusion
 # The start of the names of a table's columns, for each field of a `SignalLimit`.
 COLUMNS = {
     "limits": "limit",
@@ -92,9 +93,10 @@ class LimitRun(NamedTuple):
             for heading, name in zip(HEADINGS, CURVES, strict=True)
             for cls_text in [self._number(limit.cls[name], limit.cls_errors[name])]
         ]
-        title = self._title() if limit.seed is None else f"{self._title()}, with seed {limit.seed}"
         content = self._content() | limit._asdict()
-        return LimitReport([title, Table(header, rows)], content, files, limit.problems)
+        return LimitReport(
+            [self._title([limit]), Table(header, rows)], content, files, limit.problems
+        )
 
     def grid(self, patchsets: Sequence[Patchset], index: int, out: Path | None) -> LimitReport:
         """The limits on the signals of `patchsets[index]`. The others hold one patch each."""
@@ -120,11 +122,18 @@ class LimitRun(NamedTuple):
         tested = self.settings.tested
         excluded = sum(top is not None and top < tested for top in observed)
         parts: list[Part] = [
-            f"{self._title()}: upper limits on {poi}",
+            f"{self._title(limits)}: upper limits on {poi}",
             self._table(grid, limits),
             f"{poi} = {tested:g} is excluded for {excluded} of {len(limits)} signals.",
         ]
+        undecided = [patch.name for patch, limit in signals if self._is_undecided(limit)]
+        if undecided:
+            parts.append(
+                f"More toys could change that for {', '.join(undecided)}, where the observed limit "
+                f"is within {CLOSE_ERRORS} Monte Carlo errors of {tested:g}."
+            )
         content = self._content() | {"poi": poi, "labels": grid.labels, "contours": None}
+        content["undecided"] = undecided
         content["signals"] = [
             {"name": patch.name, "values": patch.values} | limit._asdict()
             for patch, limit in signals
@@ -172,17 +181,26 @@ class LimitRun(NamedTuple):
         return paths
 
     def _table(self, grid: Patchset, limits: Sequence[SignalLimit]) -> Table:
-        """Short rows: a signal's coordinates stand for its name."""
-        rows = [
-            [
-                *(map(_value, patch.values) if grid.labels else [patch.name]),
-                *("" if x is None else f"{x:.3g}" for x in limit.limits.values()),
-                "" if limit.cls["observed"] is None else f"{limit.cls['observed']:.3g}",
-            ]
-            for patch, limit in zip(grid.patches, limits, strict=True)
-        ]
+        """Short rows: a signal's coordinates stand for its name, and errors go under values."""
         names = grid.labels or ["Signal"]
+        rows = []
+        for patch, limit in zip(grid.patches, limits, strict=True):
+            values = [*limit.limits.values(), limit.cls["observed"]]
+            errors = [*limit.limit_errors.values(), limit.cls_errors["observed"]]
+            value_texts, error_texts = zip(*map(self._texts, values, errors), strict=True)
+            place = map(_value, patch.values) if grid.labels else [patch.name]
+            rows.append([*place, *value_texts])
+            if any(error_texts):
+                rows.append([*[""] * len(names), *error_texts])
         return Table([*names, *HEADINGS, f"CLs at {self.settings.tested:g}"], rows)
+
+    def _is_undecided(self, limit: SignalLimit) -> bool:
+        """Whether the toys are too few to tell if the tested strength is excluded."""
+        value = limit.limits["observed"]
+        error = limit.limit_errors["observed"]
+        if self.settings.n_toys is None or value is None or error is None:
+            return False
+        return abs(value - self.settings.tested) < CLOSE_ERRORS * error
 
     def _write_table(self, path: Path, header: Sequence[str], rows: Iterable[list[Any]]) -> None:
         with (
@@ -191,11 +209,16 @@ class LimitRun(NamedTuple):
         ):
             csv.writer(file).writerows([_as_text(cell) for cell in row] for row in (header, *rows))
 
-    def _title(self) -> str:
+    def _title(self, limits: Sequence[SignalLimit]) -> str:
         toys = self.settings.n_toys
         how = (
             "by asymptotic formulae" if toys is None else f"from {toys:,} toys of each kind a point"
         )
+        seeds = {limit.seed for limit in limits} - {None}
+        if len(seeds) == 1:
+            how += f", with seed {seeds.pop()}"
+        elif seeds:
+            how += f", with the seeds in {GRID_FILES[0]}"
         return f"{100 * self.settings.cl:.10g}% CLs {how}"
 
     def _content(self) -> dict[str, Any]:
@@ -203,11 +226,15 @@ class LimitRun(NamedTuple):
         return {"method": method} | self.settings._asdict()
 
     def _number(self, value: float | None, error: float | None) -> str:
+        return " ".join(self._texts(value, error)).strip()
+
+    def _texts(self, value: float | None, error: float | None) -> tuple[str, str]:
+        """A value, and its Monte Carlo error if it has one."""
         if value is None:
-            return "refused"
+            return "refused", ""
         if self.settings.n_toys is None or not error:
-            return f"{value:.4g}"
-        return f"{rounded(value, error)} ± {rounded(error, error)}"
+            return f"{value:.4g}", ""
+        return rounded(value, error), f"± {rounded(error, error)}"
 
 
 def _flat(labels: Sequence[str], patch: Patch, limit: SignalLimit) -> list[tuple[str, Any]]:

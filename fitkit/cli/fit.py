@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,6 +37,7 @@ def command(
     plots: Annotated[
         Path | None, Option(metavar="DIR", help="Draw the spectra, pulls and correlations there.")
     ] = None,
+    log: Annotated[bool, Option("--log", help="Give the spectra a log axis.")] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
     *,
@@ -43,6 +45,8 @@ def command(
 ) -> None:
     """Find the best fit of an analysis card or a workspace."""
     fixed = assignments(fix, "--fix")
+    if log and plots is None:
+        raise FitkitError("--log is for the figure of the spectra. Add --plots DIR.")
     with task("Fitting"):
         from fitkit.store.plain import plain
 
@@ -54,7 +58,7 @@ def command(
             for name in FIGURES:
                 paths[name] = destinations(plots, f"{analysis.stem}-{name}", overwrite)
         fit = analysis.fit(fixed=fixed, minos=minos)
-        files = _draw(fit, paths, overwrite) if paths else []
+        files = _draw(fit, paths, overwrite, log=log) if paths else []
     if as_json:
         print_json(plain(fit) | {"files": files})
     else:
@@ -69,13 +73,19 @@ def command(
     exit_if_untrusted(problems)
 
 
-def _draw(fit: "FitResult", paths: dict[str, list[Path]], overwrite: bool) -> list[Path]:
+def _draw(
+    fit: "FitResult", paths: dict[str, list[Path]], overwrite: bool, *, log: bool
+) -> list[Path]:
     """Write those of the `FIGURES` that this fit has, and return their files."""
     from fitkit.cli.figures import write
     from fitkit.plots import plot_correlation, plot_pulls, plot_spectra
 
     files = []
-    plots: list[Callable[[FitResult], Any]] = [plot_spectra, plot_pulls, plot_correlation]
+    plots: list[Callable[[FitResult], Any]] = [
+        partial(plot_spectra, log=log),
+        plot_pulls,
+        plot_correlation,
+    ]
     for name, plot in zip(FIGURES, plots, strict=True):
         try:
             drawn = plot(fit)

@@ -61,7 +61,7 @@ def signal_limit():
 
 
 def test_a_workspace_is_fitted_shown_and_studied(run):
-    fit = run(f"fit {ONE_SIGNAL} --plots . --json")
+    fit = run(f"fit {ONE_SIGNAL} --plots . --log --json")
     assert fit["values"]["mu"] == pytest.approx(0.4, abs=1e-3)
     assert "background-signal-spectra.png" in fit["files"]
     assert "mu, which no sample has" in run("show background.json")
@@ -126,6 +126,18 @@ def test_a_grid_gives_a_table_and_a_contour_and_goes_on_from_its_journal(
         main(f"{line} --out line --overwrite --cl 0.9".split())
 
 
+def test_a_grid_from_toys_prints_its_errors_its_seed_and_what_it_leaves_in_doubt(run, signal_limit):
+    Path("grid").mkdir()
+    save("grid/s_1.json", signal_patch(3 * signal_limit))
+    save("grid/s_2.json", signal_patch(signal_limit))
+    printed = run("cls background.json --patch grid --toys 400 --seed 1 --workers 1 --out out")
+    assert "with seed 1" in printed
+    assert "More toys could change that for s_2, where" in printed
+    with open("out/limits.csv") as file:
+        for row in csv.DictReader(file):
+            assert f"± {float(row['limit_error_observed']):#.2g}" in printed
+
+
 def test_processes_share_a_folder_of_patches_and_survive_a_bad_one(run, signal_limit):
     Path("grid").mkdir()
     for heavy in (100, 150, 250, 300):
@@ -161,6 +173,7 @@ def test_mistakes_get_one_message(line, message, run):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        (f"fit {ONE_SIGNAL} --log", "Add --plots"),
         (f"cls {ONE_SIGNAL} --seed 0", "--seed is for toys"),
         (f"cls {ONE_SIGNAL} --poi mu --poi rate", "one strength"),
         (f"study {ONE_SIGNAL} cls --poi mu --poi rate", "one strength"),
