@@ -28,9 +28,9 @@ def combined_terms(costs: Sequence[Terms], shared: Iterable[str] | None) -> list
     in_doubt = [name for name in common if name in as_nuisances and name != MC_ERRORS]
     if in_doubt and shared is None:
         raise FitkitError(
-            f"Several costs have a systematic source called {in_doubt[0]!r}. Say what that means: "
-            f"shared={in_doubt} correlates them, and shared=[] does not. Give it to combine, or "
-            "at the top of a card."
+            f"Several costs have systematic sources called {', '.join(map(repr, in_doubt))}. Say "
+            f"what that means: shared={in_doubt} correlates them, and shared=[] does not. Give it "
+            "to combine, or at the top of a card."
         )
     unknown = sorted(listed - shared_constraints - set(common))
     if unknown:

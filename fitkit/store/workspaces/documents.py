@@ -28,7 +28,7 @@ def load(source: JsonSource, what: str) -> Document:
     """A file, which may be compressed, or a copy of dicts and lists. `what` names the latter."""
     if not isinstance(source, str | os.PathLike):
         with reading(what, "JSON"):
-            return parse(json.dumps(source, default=lambda array: array.tolist()).encode(), what)
+            return parse(json.dumps(source, default=_as_plain).encode(), what)
     path = existing_file(source)
     if format_suffix(path) in (".root", ".xml"):
         raise FitkitError(
@@ -37,6 +37,13 @@ def load(source: JsonSource, what: str) -> Document:
         )
     with reading(path, "JSON"), open_file(path, "rb") as file:
         return parse(file.read(MAX_BYTES + 1), str(path))
+
+
+def _as_plain(item: Any) -> Any:
+    """An array or one of its numbers, as JSON can hold it."""
+    if not hasattr(item, "tolist"):
+        raise TypeError(f"a {type(item).__name__} is no dict, list, number or text")
+    return item.tolist()
 
 
 def parse(text: bytes, place: str) -> Document:

@@ -21,7 +21,7 @@ MAX_OPERATIONS = 100_000  # of one patch
 NUMBER_IN_NAME = re.compile(r"(?:(?<![^_])-|(?<![^_-]))\d+(?:[p.]\d+)?(?=[_-]|\.\D|$)")
 
 # A patch, a patchset or a patch of one, or a list of several patches to apply in turn.
-PatchSource = PathLike | Mapping[str, Any] | Sequence[Any]
+PatchSource = PathLike | jsonpatch.JsonPatch | Mapping[str, Any] | Sequence[Any]
 
 
 class Patch(NamedTuple):
@@ -58,6 +58,8 @@ def read_patchsets(source: PatchSource | None) -> list[Patchset]:
         return []
     if isinstance(source, str | os.PathLike):
         return [_from_path(source)]
+    if isinstance(source, jsonpatch.JsonPatch):  # as those of a pyhf.PatchSet are
+        return read_patchsets(source.patch)
     if isinstance(source, list | tuple) and not any(map(_is_operation, source)):
         return [patchset for item in source for patchset in read_patchsets(item)]
     return [_from_document(load(source, "The patch"), "patch")]  # type: ignore[arg-type]

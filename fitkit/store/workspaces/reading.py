@@ -48,10 +48,10 @@ def read_workspace(
     ----------
     workspace : path or dict
         A JSON file, which may be compressed, or its contents, such as a `pyhf.Workspace`.
-    patch : path, list or dict, optional
+    patch : path, list, dict or JsonPatch, optional
         A file with a JSON patch, or its list of operations. Or one patch of a patchset, by its name
-        or its values: "patchset.json:signal_300_100" or "patchset.json:300,100". Or a list of
-        these, which are applied in turn.
+        or its values: "patchset.json:signal_300_100" or "patchset.json:300,100". Or one that was
+        taken from a `pyhf.PatchSet`. Or a list of these, which are applied in turn.
     measurement : str, optional
         The measurement that gives the parameter of interest, bounds, starts and fixed values. By
         default it is the first.

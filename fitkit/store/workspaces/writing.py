@@ -221,7 +221,9 @@ class _ModifierWriter:
             return self._modifier(name, "lumi", None, members)
         if len(members) < len(numbers):
             raise _refusal(
-                f"{what} is one Factor for several bins", "Use a Norm, or call it 'lumi'"
+                f"{what} is one Factor for several bins, and a workspace has room for just one "
+                "such, a Gaussian one called 'lumi'",
+                _shared_factor_fix(name, response.nuisance),
             )
 
         own_name = name if members == all_members else f"{name}_{region.name}"
@@ -297,6 +299,18 @@ def _reach(component: Component, bins: Ints) -> np.ndarray:
 def _carries(component: Component, nuisance: str, bins: Ints) -> bool:
     tables = [response.table for response in component.responses if response.nuisance == nuisance]
     return any((table[0, bins] != NO_FACTOR).any() for table in tables)
+
+
+def _shared_factor_fix(name: str, name_in_model: str) -> str:
+    """A sum renames a factor that its costs do not share, so the user's own name counts too."""
+    if name_in_model != "lumi":
+        return "Use a Norm, or call it 'lumi'"
+    if name == name_in_model:
+        return "Use a Norm, or make it Gaussian"
+    return (
+        "If the experiments have one luminosity error, list 'lumi' in combine's `shared`. If not, "
+        "make all but one a Norm (a normsys) with a name of its own"
+    )
 
 
 def _refusal(cause: str, fix: str) -> FitkitError:

@@ -2,6 +2,7 @@
 
 import json
 
+import jsonpatch
 import pytest
 import workspace_files
 from workspace_files import BACKGROUND, SEEN, background_only, signal_count, signal_patch
@@ -21,6 +22,7 @@ def files(tmp_path, monkeypatch):
     [
         ("signal.json", 5),
         (signal_patch(7), 7),
+        (jsonpatch.JsonPatch(signal_patch(7)), 7),  # the base class of pyhf's
         ("patchset.json:signal_300_50", signal_count(300, 50)),
         ("patchset.json:300, 50.0", signal_count(300, 50)),
         (workspace_files.patchset([(100, 0)]), signal_count(100, 0)),

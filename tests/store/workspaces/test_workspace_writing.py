@@ -92,3 +92,13 @@ def test_what_histfactory_lacks_is_refused(variation, options, message, tmp_path
     with pytest.raises(FitkitError, match=message):
         write_workspace(search({"x": variation}, **options), tmp_path / "search.json")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_combination_that_does_not_share_its_luminosity_is_told_what_to_do(tmp_path):
+    variations = {"lumi": Factor(0.02), "flux": Norm(down=0.9, up=1.1)}
+    costs = [search(variations, label=label) for label in "ab"]
+    with pytest.raises(FitkitError, match="called 'flux', 'lumi'"):
+        combine(*costs)
+    with pytest.raises(FitkitError, match="list 'lumi' in combine's `shared`"):
+        write_workspace(combine(*costs, shared=[]), tmp_path / "both.json")
+    assert_survives(combine(*costs, shared=["lumi"]), tmp_path / "both.json")
