@@ -45,7 +45,7 @@ def filled_positions(cells: list[str]) -> list[int]:
     return [position for position, cell in enumerate(cells) if cell]
 
 
-def label_key(label: str) -> tuple[float] | str:
+def label_key(label: str) -> tuple[float, ...] | str:
     """What a label is compared by: its value if it is a number, so that '1' matches '1.0'."""
     if re.fullmatch(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?", label):
         return (float(label.replace(",", ".")),)

@@ -38,22 +38,25 @@ def square_matrix(table: TextTable, symmetric: bool) -> Binned | None:
     return Binned(values, (axis, axis))
 
 
-def check_no_row_labels(table: TextTable) -> None:
+def check_no_row_labels(table: TextTable, symmetric: bool) -> None:
     """Refuse labels that `square_matrix` could not match, before they are taken for bad numbers."""
     unreadable = np.isnan(table.readable_numbers(0))
-    if not unreadable[0] or np.isnan(table.readable_numbers(1)).all():
+    # As pandas numbers the rows under named columns. Only a covariance is known to be square.
+    has_index = symmetric and table.names[:1] == ("",) and table.width == len(table) + 1
+    if not (unreadable[0] or has_index) or np.isnan(table.readable_numbers(1)).all():
         return
     first_column = table.text(0)
-    has_empty_corner = not table.names and not first_column[0] and all(first_column[1:])
-    if has_empty_corner:
+    row = 0
+    if not table.names and not first_column[0] and all(first_column[1:]):
         found = "the first cell is empty, as above a column of labels"
-    elif unreadable.all() and all(first_column):
-        found = f"the first column holds labels such as {first_column[0]!r}"
+    elif has_index or (unreadable.all() and all(first_column)):
+        row = next((i for i, label in enumerate(first_column) if label not in table.names), 0)
+        found = f"the first column holds labels such as {first_column[row]!r}"
     else:
         return
     raise FitkitError(
-        f"{table.place(0)}: {found}. A matrix may have labels only if it is square, with the same "
-        "ones over its columns as before its rows. Otherwise give only numbers, or name one "
+        f"{table.place(row)}: {found}. A matrix may have labels only if it is square, with the "
+        "same ones over its columns as before its rows. Otherwise give only numbers, or name one "
         f"column, as in '{table.path}:{table.name(1) or 1}'."
     )
 

@@ -25,7 +25,7 @@ def from_table(table: TextTable, name: str | None, symmetric: bool = False) -> B
         if len(table) == 1:
             check_last_cell(table)
             return Binned(table.vector())
-        check_no_row_labels(table)
+        check_no_row_labels(table, symmetric)
         matrix = table.matrix()
         check_last_row(table, matrix)
         return Binned(matrix, columns=table.names if any(table.names[1:]) else ())

@@ -6,7 +6,7 @@ import yaml
 from numpy.testing import assert_array_equal
 
 from fitkit import Dataset, Model, Parameter
-from fitkit.errors import FitkitError
+from fitkit.errors import FitkitError, FitkitWarning
 from fitkit.files.contents import list_contents
 from fitkit.files.graphs import read_graph
 from fitkit.files.read import read, read_array
@@ -203,9 +203,9 @@ def test_a_matrix_of_categories_follows_the_names_of_the_bins(table, rows):
         assert_array_equal(
             in_data_order(model(covariance=path), Dataset(named)).covariance.values, MATRIX
         )
-        shares = in_data_order(
-            model(fractional_covariance=path), Dataset(named)
-        ).fractional_covariance
+        with pytest.warns(FitkitWarning, match="over 100%"):
+            fractional = model(fractional_covariance=path)
+        shares = in_data_order(fractional, Dataset(named)).fractional_covariance
         assert_array_equal(shares, MATRIX)
         built = Model.from_grid([Parameter("mu", [0, 1])], [named, named], covariance=path)
         assert_array_equal(in_data_order(built, Dataset(COUNTS)).covariance.values, MATRIX)

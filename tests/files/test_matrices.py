@@ -73,6 +73,12 @@ def test_a_triangle_is_mirrored_only_if_it_is_symmetric(file, labels, kept, sepa
         read_array(path)
 
 
+@pytest.mark.parametrize("above", ["Covariance,,\n,,\n", "Covariance of 2024\n", "a,b,c\n"])
+@pytest.mark.parametrize("kept", [LOWER, LOWER.T])
+def test_a_triangle_under_a_title_or_a_header(file, above, kept):
+    assert_array_equal(read_array(file(above + text(kept=kept)), symmetric=True), MATRIX)
+
+
 def test_a_triangle_is_a_covariance_in_python_and_in_a_card(file):
     path = file(text(LABELS[0], kept=LOWER))
     card = f"""
@@ -108,7 +114,8 @@ def test_labels_must_place_the_bins_of_a_table_that_was_sorted(file):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (",a,b\na,1,0\nc,0,1", "line 2: the first column holds labels such as 'a'"),
+        (",a,b\na,1,0\nc,0,1", "line 3: the first column holds labels such as 'c'"),
+        (",a,b\n0,1,0\n1,0,1", "labels such as '0'"),
         ("a,1,0\nb,0,1", "same ones over its columns"),
         (",1-2,2-3\n1-2,1,0\n2-4,0,1", "line 1: the first cell is empty, as above a column"),
         (",10-20,2-10\n10-20,1,0\n2-10,0,1", "not in rising order"),
