@@ -4,8 +4,10 @@ A point inside a rectangle splits it in four, so the rectangles follow from the 
 need not be stored (a point quadtree).
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +76,19 @@ class Chord(NamedTuple):
     start: Vertex
     end: Vertex
 
+    @property
+    def is_on_side(self) -> bool:
+        """Whether both ends lie on one side, so that how far the contour enters is not known."""
+        across = 1 - self.start.axis
+        same_axis = self.start.axis == self.end.axis
+        return same_axis and self.start.place[across] == self.end.place[across]
+
+    @property
+    def length(self) -> float:
+        """In units of its cell's sides."""
+        size = np.subtract(self.cell.high, self.cell.low)
+        return math.hypot(*np.subtract(self.end.place, self.start.place) / size)
+
 
 class Cells:
     """The rectangles between the lines of a mesh, as some points split them.
@@ -117,7 +132,7 @@ class Cells:
         return cell
 
     def chords(self, vertices: Sequence[Vertex]) -> list[Chord]:
-        """The pieces that join the vertices. A cell's accepted sides count as connected."""
+        """The pieces that join the vertices."""
         around: dict[Cell, list[tuple[Vertex, bool]]] = defaultdict(list)
         for vertex in vertices:
             for upper in (False, True):
@@ -129,11 +144,41 @@ class Cells:
         chords = []
         for cell, on_sides in around.items():
             on_sides.sort(key=lambda item: cell.way_round(item[0].anchor))
-            for k, (vertex, leaves_region) in enumerate(on_sides):
-                if leaves_region:
-                    following, _ = on_sides[(k + 1) % len(on_sides)]
-                    chords.append(Chord(cell, vertex, following))
+            chords += _joined(cell, on_sides)
         return chords
+
+
+def _joined(cell: Cell, on_sides: Sequence[tuple[Vertex, bool]]) -> list[Chord]:
+    """The chords of a cell, given its vertices in order and whether the region ends at each.
+
+    In doubt, the accepted parts of the sides count as connected. But a chord along a side would
+    then close a gap that comes in from the next cell, and make a hole of it. So as few chords as
+    possible lie along sides, and those that do are placed to keep the contour short.
+    """
+    count = len(on_sides)
+    connected = [
+        Chord(cell, vertex, on_sides[(k + 1) % count][0])
+        for k, (vertex, leaves_region) in enumerate(on_sides)
+        if leaves_region
+    ]
+    if len(connected) < 2 or not any(chord.is_on_side for chord in connected):
+        return connected
+
+    @cache
+    def best(first: int, stop: int) -> tuple[float, list[Chord]]:
+        """The least penalty of chords that pair these vertices and do not cross, and the chords."""
+        choices = []
+        for partner in range(first + 1, stop, 2):
+            vertex, leaves_region = on_sides[first]
+            other, _ = on_sides[partner]
+            chord = Chord(cell, vertex, other) if leaves_region else Chord(cell, other, vertex)
+            inner_penalty, inner = best(first + 1, partner)
+            outer_penalty, outer = best(partner + 1, stop)
+            penalty = count * chord.is_on_side + chord.length  # all the lengths add up to less
+            choices.append((penalty + inner_penalty + outer_penalty, [chord, *inner, *outer]))
+        return min(choices, key=lambda choice: choice[0], default=(0.0, []))
+
+    return best(0, count)[1]
 
 
 def paths(chords: Sequence[Chord]) -> Iterator[list[Vertex]]:

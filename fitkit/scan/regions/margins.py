@@ -60,10 +60,11 @@ class Interval(tuple[float, float]):
     @property
     def text(self) -> str:
         """As in '[0, 2.44 ± 0.05]', with each end's error."""
-        return f"[{', '.join(map(_end_text, self, self.errors, self.open))}]"
+        return f"[{', '.join(map(end_text, self, self.errors, self.open))}]"
 
 
-def _end_text(end: float, error: float, is_open: bool) -> str:
+def end_text(end: float, error: float, is_open: bool = False) -> str:
+    """One end of an interval, with its error unless that is negligible."""
     if is_open:
         return f"{end:z.6g} (open)"
     if error <= 1e-4 * abs(end):  # solved for
@@ -192,7 +193,10 @@ class Margins:
         for first, *inner, last in paths(chords):
             # Between two limits, a crossing that might lie anywhere on its link adds only zigzags.
             kept = [v for v in inner if not v.blind or self.along in (None, names[v.axis])]
-            found.append(np.array([vertex.place for vertex in (first, *kept, last)]))
+            path = np.array([vertex.place for vertex in (first, *kept, last)])
+            encloses_nothing = first == last and not np.ptp(path, axis=0).all()
+            if not encloses_nothing:
+                found.append(path)
         return found
 
     def _end_of_line(self, segment: Segment, outwards: int) -> _End:

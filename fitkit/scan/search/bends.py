@@ -1,15 +1,50 @@
 """Where a contour strays from the straight pieces that are drawn for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from fitkit.arrays import Floats
 from fitkit.scan.regions.cells import Cell, Chord
+from fitkit.scan.regions.margins import Margins
 from fitkit.scan.search.brackets import between
 
 TOLERANCE = 0.1  # in the data's distance, which is in sigmas
 STRIDES = np.append(0.5 ** np.arange(14, 0, -1), 0.9)  # shares of the way to a cell's side
+
+
+def inlets(chords: Sequence[Chord], margins: Margins) -> list[tuple[Cell, Floats]]:
+    """Where to split the cells that a contour enters and leaves by one side, the deepest first.
+
+    The split draws a line across the cell from the deepest point between the two crossings. The
+    search along that line then shows how far the contour goes.
+    """
+    found = []
+    for chord in chords:
+        if not chord.is_on_side:
+            continue
+        along = chord.start.axis
+        across = 1 - along
+        depth, position = max(_points_passed(chord, margins), default=(0.0, np.nan))
+        centre = np.empty(2)
+        centre[along] = position
+        centre[across] = between(chord.cell.low[across], chord.cell.high[across], 0.5)
+        if chord.cell.holds(centre):
+            found.append((depth, chord.cell, centre))
+    found.sort(key=lambda inlet: -inlet[0])
+    return [(cell, centre) for _, cell, centre in found]
+
+
+def _points_passed(chord: Chord, margins: Margins) -> Iterator[tuple[float, float]]:
+    """For each point on a chord along a side, its sigmas from the threshold and its position."""
+    along = chord.start.axis
+    side = chord.start.place[1 - along]
+    low, high = sorted((chord.start.anchor[along], chord.end.anchor[along]))
+    for axis, through, rows, positions in margins.segments:
+        if axis == along and through[1 - along] == side:
+            passed = (low < positions) & (positions < high)
+            depths = np.abs(margins.excess[rows[passed]]).round(3)
+            yield from zip(depths.tolist(), positions[passed].tolist(), strict=True)
 
 
 def bends(
@@ -19,7 +54,7 @@ def bends(
 
     Over a short piece, a contour follows a line on which the data's distance is constant.
     """
-    if not chords:
+    if not chords or not limit:
         return []
     starts = np.array([chord.start.place for chord in chords])
     ends = np.array([chord.end.place for chord in chords])

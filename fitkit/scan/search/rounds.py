@@ -15,13 +15,13 @@ import numpy as np
 
 from fitkit.arrays import Floats
 from fitkit.model.parameter import Parameter
-from fitkit.scan.regions.cells import Cell
+from fitkit.scan.regions.cells import Cell, Chord
 from fitkit.scan.regions.edges import Edge, find_edges
 from fitkit.scan.regions.layout import Layout, Segment, is_spanned
 from fitkit.scan.regions.margins import Margins
 from fitkit.scan.regions.minima import SAME_DISTANCE, Threshold, is_missed, missed_extrema
 from fitkit.scan.regions.pvalues import PValues, Readings
-from fitkit.scan.search.bends import bends
+from fitkit.scan.search.bends import bends, inlets
 from fitkit.scan.search.brackets import Goal, positions_wanted
 from fitkit.scan.search.extension import Frontier
 
@@ -32,6 +32,7 @@ MAX_ROUNDS = 100
 # In a plane, fast oscillation would call for points without end. These are for each region.
 MAX_BENDS = 16
 BENDS_PER_ISLAND = 12
+MAX_INLETS = 32
 MAX_PLANE_EXTREMA = 100
 
 Measure = Callable[[Layout], Sequence[Readings]]
@@ -161,6 +162,7 @@ class _Tracker:
         self._landscape = landscape
         self._cl = cl
         self._bends_left = MAX_BENDS
+        self._inlets_left = MAX_INLETS
         self._extrema_left = MAX_PLANE_EXTREMA
         self._lines: dict[bytes, tuple[list[Edge], list[float]]] = {}
 
@@ -202,12 +204,21 @@ class _Tracker:
         if dimensions == 1:
             self._request_lowest(margins, distances, landscape, requests)
         elif len(axes) == dimensions == 2:
-            self._request_islands(margins, landscape, threshold, requests)
-            if settled and self._bends_left > 0:
-                chords = margins.chords(edges)
-                for cell, centre in bends(chords, landscape.distances, self._bends_left):
-                    if requests.split(cell, centre):
-                        self._bends_left -= 1
+            if not search.along:  # all that lies below a limit is one piece
+                self._request_islands(margins, landscape, threshold, requests)
+            if settled:
+                self._request_splits(margins, margins.chords(edges), landscape, requests)
+
+    def _request_splits(
+        self, margins: Margins, chords: Sequence[Chord], landscape: "Landscape", requests: _Requests
+    ) -> None:
+        """Ask to split the cells in which the contour is not the straight piece that is drawn."""
+        for cell, centre in inlets(chords, margins)[: self._inlets_left]:
+            if requests.split(cell, centre):
+                self._inlets_left -= 1
+        for cell, centre in bends(chords, landscape.distances, self._bends_left):
+            if requests.split(cell, centre):
+                self._bends_left -= 1
 
     def _on_line(
         self, margins: Margins, segment: Segment, goal: Goal
