@@ -1,6 +1,7 @@
 """An expected result with its 1σ and 2σ bands."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from fitkit.arrays import Floats
+from fitkit.errors import FitkitError
 from fitkit.model.parameter import Parameter
 from fitkit.printing import Part, Table, as_html, as_text
 from fitkit.scan.distribution import significance_level
-from fitkit.scan.regions.margins import SHARED_SHIFTS
+from fitkit.scan.regions.margins import SHARED_SHIFTS, end_text
 from fitkit.scan.regions.pvalues import PValues
 from fitkit.scan.regions.region import degrees_of_freedom
 from fitkit.scan.tails import share_errors
@@ -124,10 +126,28 @@ class Bands:
         ['observed', '-2σ', '-1σ', 'median', '+1σ', '+2σ']
         """
         cl = self.usual_level if cl is None else cl
-        rows = [[name, surface.text(cl)] for name, surface in self.surfaces.items()]
+        rows = [[name, self._region_text(surface, cl)] for name, surface in self.surfaces.items()]
         what = self.parameters[0].name + " accepted" if len(self.parameters) == 1 else "Region"
         table = Table(["", f"{what} at {100 * cl:.10g}% CL"], rows)
         return [self.title, roles(self.parameters, self.settings), table]
+
+    def _region_text(self, surface: PValues, cl: float) -> str:
+        """A surface's region. For limits in a plane, it is the strongest on a node."""
+        name = self.settings.get("limit_on")
+        if name is None or len(self.parameters) != 2:
+            return surface.text(cl)
+        (other,) = (parameter for parameter in self.parameters if parameter.name != name)
+        limits = []
+        for node in other.nodes.tolist():
+            with suppress(FitkitError):  # there is no limit at this node
+                at = {other.name: node}
+                limit = surface.upper_limit(name, cl, at=at)
+                limits.append((limit, surface.intervals(name, cl, at=at)[-1].errors[1], node))
+        if not limits:
+            return surface.text(cl)
+        limit, error, node = min(limits)
+        strongest = f"{name} < {end_text(limit, error)} at {other.name} = {node:g}"
+        return f"{strongest}, the strongest limit on a node"
 
     def to_dict(self, cl: float | None = None) -> dict[str, Any]:
         """Every surface and its region at one level, ready for JSON, as `fitkit study` gives it.

@@ -102,6 +102,11 @@ def sensitivity(
     True
     """
     require_scanner(scanner, "A sensitivity")
+    if "smooth" in options:
+        raise FitkitError(
+            "`smooth` is only for scans. For a finer sensitivity, give more nodes in `over`, or "
+            "use method='asimov', which follows the curve between the nodes."
+        )
     require_run_options(options)
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
@@ -144,7 +149,9 @@ def sensitivity(
         measure = _ByToys(runner, truth, fixed, n_toys, n_experiments, axis, has_asimov)
 
     frontier = Frontier(scanned, statistic.domains, lambda point: measure.works_at(point | fixed))
-    search = EdgeSearch(levels=levels, frontier=frontier, survey=survey, along=limit_on)
+    search = EdgeSearch(
+        levels=levels, frontier=frontier, survey=survey, along=limit_on, across=method == "asimov"
+    )
     found = search.run(scanned, measure, settings)
     return Bands(
         parameters=scanned,
@@ -254,6 +261,8 @@ class _ByWilks:
         return True  # the survey has been there
 
     def __call__(self, layout: Layout) -> list[Readings]:
+        rows = np.arange(len(layout.places))
+        layout = _with_whole_lines(layout, self._axis)
         statistics, stopped = self._survey.statistics(layout)
         dof = degrees_of_freedom(layout.parameters)
         sigmas = np.array(SIGMAS, float)
@@ -265,7 +274,8 @@ class _ByWilks:
                 edges -= np.minimum(sigmas, 0) ** 2
         values = _highest_above(chdtrc(dof, np.maximum(edges, 0)), layout, self._axis)
         of_asimov = Readings.of_wilks(statistics, stopped, dof)
-        return [*(of_asimov._replace(values=edge) for edge in values.T), of_asimov]
+        bands = [of_asimov._replace(values=edge) for edge in values.T]
+        return [readings.take(rows) for readings in (*bands, of_asimov)]
 
 
 def _limit_axis(scanned: Sequence[Parameter], truth: Point, name: str | None) -> int | None:
@@ -285,13 +295,24 @@ def _limit_axis(scanned: Sequence[Parameter], truth: Point, name: str | None) ->
     return axis
 
 
+def _with_whole_lines(layout: Layout, axis: int | None) -> Layout:
+    """The layout's points, and then every node of an axis on the line through each of them."""
+    if axis is None:
+        return layout
+    nodes = layout.parameters[axis].nodes
+    lines = np.unique(np.delete(layout.places, axis, 1), axis=0)
+    places = np.insert(np.repeat(lines, len(nodes), axis=0), axis, np.tile(nodes, len(lines)), 1)
+    return layout.extended(places, {})
+
+
 def _highest_above(values: Floats, layout: Layout, axis: int | None) -> Floats:
     """The largest p at or above each point along an axis: above 1 − CL up to the upper limit."""
     highest = values.copy()
     if axis is None:
         return highest
-    for segment in layout.segments:
-        if segment.axis == axis:
-            downwards = segment.rows[::-1]
-            highest[downwards] = np.maximum.accumulate(values[downwards])
+    others = np.delete(layout.places, axis, 1)
+    order = np.lexsort([-layout.places[:, axis], *others.T])
+    starts = 1 + np.flatnonzero(np.diff(others[order], axis=0).any(axis=1))
+    for downwards in np.split(order, starts):
+        highest[downwards] = np.maximum.accumulate(values[downwards])
     return highest
