@@ -8,7 +8,7 @@ import numpy as np
 from fitkit.arrays import Bools, Floats
 from fitkit.model.parameter import Parameter
 from fitkit.scan.distribution import Distribution
-from fitkit.scan.regions.layout import Beyond, Layout
+from fitkit.scan.regions.layout import Beyond, Layout, is_spanned
 from fitkit.scan.regions.pvalues import Readings
 from fitkit.scan.regions.region import degrees_of_freedom
 from fitkit.scan.search.extension import Frontier
@@ -16,6 +16,8 @@ from fitkit.scan.search.rounds import EdgeSearch
 
 if TYPE_CHECKING:
     from fitkit.scan.search.landscape import Survey
+
+MIN_LINK_SHARE = 1e-3  # by which a point of the data's curve lies inside a link of the search
 
 
 class Explored(NamedTuple):
@@ -100,4 +102,20 @@ def explored(
     frontier = Frontier(scanned, domains, lambda point: True)
     search = EdgeSearch(levels=sorted(set(levels)), frontier=frontier, survey=survey)
     (found,) = search.run(scanned, lambda layout: [data.by_wilks(layout)], {})
-    return data.explored(found.layout)
+    return data.explored(found.layout.extended(_curve_places(survey, found.layout), {}))
+
+
+def _curve_places(survey: "Survey", layout: Layout) -> Floats:
+    """For a scan along one parameter, further places that show each dip and ridge of the data."""
+    found = [layout.places[:0]]
+    if sum(map(is_spanned, layout.parameters)) != 1:
+        return found[0]
+    for at in layout.sheets():
+        (segment,) = layout.sliced(at)[0].segments
+        positions = survey.on(at).chart(segment)[0]
+        # One that all but repeats a point would give the link between them a meaningless slope.
+        indices = np.interp(positions, segment.positions, range(len(segment.positions)))
+        positions = positions[np.abs(indices - indices.round()) > MIN_LINK_SHARE]
+        columns = [at.get(parameter.name, positions) for parameter in layout.parameters]
+        found.append(np.column_stack(np.broadcast_arrays(*columns)))
+    return np.concatenate(found)
