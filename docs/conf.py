@@ -34,7 +34,7 @@ def name_anchors(app: Sphinx, page: str, source: list[str]) -> None:
 
 
 # Classes that users get from fitkit, and whose constructors are not for them.
-NOT_CONSTRUCTED = {"ExperimentFit", "FitResult", "Model"}
+NOT_CONSTRUCTED = {"ExperimentFit", "FitResult", "Model", "ScanResult"}
 
 
 def hide_constructors(

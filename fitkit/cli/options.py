@@ -24,6 +24,9 @@ CheckedCard = Annotated[
 Levels = Annotated[
     list[float] | None, Option("--cl", metavar="CL", help="A confidence level; may be repeated.")
 ]
+LogAxes = Annotated[
+    list[str] | None, Option("--log", metavar="NAME", help="A parameter that gets a log axis.")
+]
 Out = Annotated[Path | None, Option(metavar="FILE", help="The result; by default CARD-scan.root.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Fit toys on the Dask cluster at tcp://HOST:PORT.")

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fitkit.cli.options import CheckedCard, Json, Levels, Overwrite, assignments, print_files
+from fitkit.cli.options import (
+    CheckedCard,
+    Json,
+    Levels,
+    LogAxes,
+    Overwrite,
+    assignments,
+    print_files,
+)
 from fitkit.cli.workspaces import WorkspaceOptions, takes_workspace
 from fitkit.errors import FitkitError
 
@@ -48,9 +56,7 @@ def command(
     dof: Annotated[
         int | None, Option(min=1, help="Compare with a χ² of this many degrees of freedom.")
     ] = None,
-    log: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A parameter that gets a log axis.")
-    ] = None,
+    log: LogAxes = None,
     label: Annotated[
         list[str] | None,
         Option(metavar="TEXT", help="A name in the legend: for each result, then each overlay."),

@@ -5,6 +5,7 @@ from typing import Any
 
 from fitkit.cli.options import exit_if_untrusted, print_json
 from fitkit.cli.workspaces import WorkspaceOptions, open_card
+from fitkit.errors import FitkitError
 from fitkit.printing import as_text
 from fitkit.scan.result import ScanResult, scan_tables
 from fitkit.store.results import load_result
@@ -13,6 +14,11 @@ from fitkit.store.views import TITLES, Outline, levels, node_values, scan_outlin
 
 def load_checked(path: Path, card: Path | None, options: WorkspaceOptions) -> ScanResult:
     """A saved scan, which must have come from the card's inputs if there is a card."""
+    if path.suffix.lower() == ".json":
+        raise FitkitError(
+            f"{path} is JSON, and this needs the ROOT file that `fitkit scan` saves. For the "
+            "figures of another result, run the command that gave it with --plots DIR."
+        )
     if card is None:
         options.require_none(path)
         return load_result(path)

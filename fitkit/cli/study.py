@@ -8,6 +8,7 @@ from typer import Argument, Option
 from fitkit.cli.options import (
     CardFile,
     Json,
+    LogAxes,
     Overwrite,
     Seed,
     Workers,
@@ -36,6 +37,7 @@ def command(
     seed: Seed = None,
     workers: Workers = None,
     plots: Annotated[Path | None, Option(metavar="DIR", help="Draw each study there.")] = None,
+    log: LogAxes = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
     *,
@@ -43,6 +45,7 @@ def command(
 ) -> None:
     """Run a card's p-value, sensitivity, CLs, goodness of fit, impacts or coverage test."""
     from fitkit.cli import study_reports as reports
+    from fitkit.model.parameter import position
     from fitkit.store.cards.schema import STUDIES
 
     analysis = open_card(card, options)
@@ -56,6 +59,10 @@ def command(
             f"{card} asks for no study. Name one, or add a table such as [goodness_of_fit]. "
             f"The choices are: {', '.join(STUDIES)}."
         )
+    if log and plots is None:
+        raise FitkitError("--log is for figures, and none are drawn. Add --plots DIR.")
+    for name in log or ():
+        position(analysis.cost.parameters, name)  # refuses an unknown name before any work
     figures = {}
     if plots is not None:
         figures = {name: reports.figures(analysis, name, plots, overwrite) for name in chosen}
@@ -75,7 +82,7 @@ def command(
             if not as_json:
                 print(f"[{name}]\n{reports.text(found, cl)}\n", flush=True)
             reports.require_supported(found, cl)
-            files += reports.draw(found, cl, figures.get(name, {}), overwrite)
+            files += reports.draw(found, cl, log or [], figures.get(name, {}), overwrite)
         except FitkitError as error:
             if len(chosen) == 1 and name not in content:
                 raise

@@ -1,9 +1,10 @@
 """What `fitkit study` prints and draws."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fitkit.model.parameter import Parameter
 from fitkit.printing import as_text
 from fitkit.scan.significance import Significance
 from fitkit.store.cards.card import Card
@@ -60,8 +61,8 @@ def figures(card: Card, name: str, folder: Path, overwrite: bool) -> Figures:
     }
 
 
-def draw(found: Study, cl: Any, paths: Figures, overwrite: bool) -> list[Path]:
-    """Write a study's figures, and return their files."""
+def draw(found: Study, cl: Any, log: list[str], paths: Figures, overwrite: bool) -> list[Path]:
+    """Write a study's figures, with a log axis for any parameter in `log`, and return the files."""
     if not paths:
         return []
     from fitkit import plots
@@ -73,9 +74,14 @@ def draw(found: Study, cl: Any, paths: Figures, overwrite: bool) -> list[Path]:
             files += write(plots.plot_impacts(found, name), paths[name], overwrite)
         return files
     if isinstance(found, Bands):
-        ax = plots.plot_bands(found, cl=cl)
+        ax = plots.plot_bands(found, cl=cl, log=_among(found.parameters, log))
     elif isinstance(found, Coverage):
-        ax = plots.plot_coverage(found)
+        ax = plots.plot_coverage(found, log=_among(found.parameters, log))
     else:
         ax = plots.plot_tail(found)
     return write(ax, paths[WHOLE], overwrite)
+
+
+def _among(scanned: Sequence[Parameter], names: list[str]) -> list[str]:
+    """The names that one study has a range of. The others are meant for other studies."""
+    return [p.name for p in scanned if p.name in names and len(p.nodes) > 1]

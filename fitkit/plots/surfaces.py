@@ -21,6 +21,7 @@ from fitkit.scan.regions.layout import closes
 from fitkit.scan.result import ScanResult
 from fitkit.scan.slices import sliced
 
+NO_VALUE = "0.8"  # the grey behind the cells
 _LABELS = {
     "critical": r"$-2\,\Delta(\ln L)_\mathrm{crit}$",
     "delta_lnl_crit": r"$\Delta(\ln L)_\mathrm{crit}$",
@@ -41,7 +42,7 @@ def plot_critical_surface(
     """Draw the critical value at each node as a coloured cell, with a colour bar.
 
     A smooth scan's is drawn on its fine nodes, as it was interpolated. Where an adaptive scan
-    fitted no toys, the plot is left blank.
+    fitted no toys, the plot is grey.
 
     Parameters
     ----------
@@ -96,6 +97,10 @@ def plot_critical_surface(
         values = values / 2
     low, high = limits or (None, None)
     cells = _draw_cells(ax, x, y, values, vmin=low, vmax=high)
+    if np.isnan(values).any():
+        ax.set_facecolor(NO_VALUE)
+        ax.fill([], [], color=NO_VALUE, label="Excluded without fitting toys")
+        legend(ax)
     if colour_bar:
         ax.figure.colorbar(cells, ax=ax, label=f"{_LABELS[quantity]} at {percent(cl)}")
     name_slice(ax, at, scanned)

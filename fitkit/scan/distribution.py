@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri
 from fitkit.arrays import Bools, Floats
 from fitkit.errors import FitkitError, unknown_name
 from fitkit.model.parameter import scalar
+from fitkit.printing import rounded
 from fitkit.scan.protocols import Status, Tail
 from fitkit.scan.replicates import Scatter, critical_error
 from fitkit.scan.tails import (
@@ -115,7 +116,9 @@ class PValue:
         return float(0.0 - ndtri((self.bound or self.value) / _tails(convention)))
 
     def __str__(self) -> str:
-        return f"< {self.bound:.2g}" if self.bound else f"{self.value:.3g} ± {self.error:.2g}"
+        if self.bound:
+            return f"< {self.bound:.2g}"
+        return f"{rounded(self.value, self.error)} ± {rounded(self.error, self.error)}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -26,6 +26,11 @@ def scanned_parameters(
 
     if over is None:
         over = [parameter.name for parameter in parameters if parameter.name not in fixed]
+    if not isinstance(over, Iterable):
+        raise FitkitError(
+            f"`over` is {over!r}. Give names of parameters, such as [{parameters[0].name!r}], or "
+            "a dict of their nodes."
+        )
     if not isinstance(over, Mapping):
         names = [over] if isinstance(over, str) else over
         over = {name: named(name).nodes for name in names}

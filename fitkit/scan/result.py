@@ -430,7 +430,10 @@ class ScanResult:
 
     @cached_property
     def by_toys(self) -> PValues:
-        """The p-values at all the points, from which the regions are cut."""
+        """The p-values at all the points, from which the regions are cut.
+
+        :meta private:
+        """
         if self.misses is not None:
             layout, statistics, stopped = self.data_statistics()
             readings = self._mesh.readings(layout.places, statistics, stopped)

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from fitkit.errors import FitkitError
 from fitkit.execution.chunks import Point
 from fitkit.model.parameter import scalar
-from fitkit.printing import rounded
 from fitkit.scan.distribution import EFFECTIVE_TOYS, SIGNS, Distribution, PValue
 from fitkit.scan.regions.checks import require_closed_data
 from fitkit.scan.runner import Runner
@@ -53,10 +52,9 @@ class Significance(PValue):
         sigmas = f"{self.sigmas('two-sided'):.2f}σ two-sided"
         if self.value < 0.5:  # a larger one is no excess
             sigmas = f"{self.sigmas('one-sided'):.2f}σ one-sided, {sigmas}"
-        error = rounded(self.error, self.error)
         method = "" if self.method == "toys" else f" by {self.method}"
         return (
-            f"p = {rounded(self.value, self.error)} ± {error} ({sigmas}) {self._hypothesis()}\n"
+            f"p = {super().__str__()} ({sigmas}) {self._hypothesis()}\n"
             f"From {self.n_toys:,} toys{method}, for a statistic of {self.toys.observed:.4g}"
         )
 

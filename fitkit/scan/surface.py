@@ -205,25 +205,7 @@ class Surface:
     def against(self, critical: "Surface | float") -> "_Excess":
         """The comparison with critical values, from which a `Region` is cut.
 
-        `Region(surface, critical)` calls this, and gives intervals and contours too.
-
-        Parameters
-        ----------
-        critical
-            One number, or a surface over the same parameters, which may have other nodes.
-
-        Returns
-        -------
-        Comparison
-            With `parameters` on the nodes of both, `accepted()` there, and `contains(points)`.
-
-        Examples
-        --------
-        >>> from fitkit import Parameter, Surface
-        >>> chi2 = Surface([Parameter("x", [0, 2, 4])], [0, 2, 8])
-        >>> comparison = chi2.against(Surface([Parameter("x", [0, 3])], [1, 4]))
-        >>> comparison.parameters[0].nodes, comparison.accepted()
-        (array([0., 2., 3.]), array([ True,  True, False]))
+        :meta private:
         """
         if not isinstance(critical, Surface):
             level = scalar(critical, "The critical value")

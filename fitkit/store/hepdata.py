@@ -88,7 +88,7 @@ def export_hepdata(
     >>> result = FCScanner(cost, ToyFactory(cost, seed=1)).scan(200, refine=[0.9])
     >>> with tarfile.open(export_hepdata(result, "scan.tar.gz", overwrite=True)) as archive:
     ...     archive.getnames()
-    ['intervals_90_cl.yaml', 'submission.yaml', 'surfaces.yaml']
+    ['best_fit.yaml', 'intervals_90_cl.yaml', 'submission.yaml', 'surfaces.yaml']
     """
     require_suffix(path, ".tar.gz", "The submission")
     if isinstance(result, ScanResult):
@@ -141,6 +141,11 @@ def _scan_tables(result: ScanResult, regions: list[Outline]) -> Iterator[Submitt
     settings = json.dumps(dict(result.settings), default=str)
     text = f"The test statistic, p-value and critical values from toys. Settings: {settings}"
     yield SubmittedTable("Surfaces", text, _nodes(result.parameters), columns)
+    if result.best_fit is not None:
+        labels = {parameter.name: parameter.label for parameter in result.parameters}
+        rows = {"Parameter": [labels.get(name, name) for name in result.best_fit]}
+        fitted = variable("Best fit", [float(value) for value in result.best_fit.values()])
+        yield SubmittedTable("Best fit", "The global minimum for the data.", rows, [fitted])
     for region in regions:
         yield from _region_tables(region, spanned(result.parameters), scan=result)
 

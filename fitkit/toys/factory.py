@@ -154,19 +154,23 @@ class ToyFactory(BaseSource):
 
     @property
     def replicates(self) -> int:
+        """:meta private:"""
         return REPLICATES if self.sampling == "quasi-random" else 0
 
     @property
     def inputs(self) -> object:
+        """:meta private:"""
         return inputs_of(self.thrower)
 
     def independent(self) -> Self:
+        """:meta private:"""
         factory = copy(self)
         factory.sampling = "independent"
         factory.sampling_was_chosen = True
         return factory
 
     def resumed(self, seed: int | None, sampling: Sampling | None) -> Self:
+        """:meta private:"""
         factory = copy(self)
         if self.seed_was_drawn and seed is not None:
             factory.seed = seed

@@ -115,6 +115,7 @@ def test_a_scan_is_refused_before_it_starts(run, monkeypatch, options, message):
         ("fit card.toml --fix slop=1", "Did you mean 'slope'"),
         ("plot mc.root", "not a fitkit result"),
         ("plot card.toml", "not a ROOT file"),
+        ("plot study.json", "--plots DIR"),
         ("show mc.root --cl 0.9", "apply to a saved scan"),
     ],
 )

@@ -73,6 +73,20 @@ def test_a_refusal_does_not_lose_the_other_studies(tmp_path, capsys):
     assert (tmp_path / "card-goodness_of_fit.png").exists()
 
 
+def test_log_axes_go_to_the_studies_that_scan_the_parameter(tmp_path, monkeypatch):
+    scales = []
+
+    def note_scale(ax, paths, overwrite):
+        scales.append(ax.get_xscale())
+        return paths
+
+    monkeypatch.setattr("fitkit.cli.figures.write", note_scale)
+    card = analysis_files.write(tmp_path, CARD + STUDIES)
+    assert run(card, "cls", "--plots", tmp_path, "--log", "amplitude", "--log", "slope") == 0
+    assert run(card, "cls", "--plots", tmp_path, "--log", "amplitud") == 1
+    assert scales == ["log"]
+
+
 def test_asymptotic_cls_does_not_profile_the_shape_of_the_signal(tmp_path, capsys):
     table = '[cls]\nstrength = "amplitude"\nmethod = "asymptotic"\n'
     assert run(analysis_files.write(tmp_path, CARD + table)) == 1

@@ -159,5 +159,7 @@ def test_hepdata_takes_the_export_and_it_holds_the_numbers(plane, profiled, tmp_
         [read_array(f"{part}:Critical value, 90% CL").ravel() for part in parts]
     )
     np.testing.assert_array_equal(joined, critical.ravel())
+    best = read_array(f"{tmp_path}/plane/best_fit.yaml:Best fit")
+    np.testing.assert_allclose(best, list(plane.best_fit.values()), rtol=1e-7)
     upper = read_array(f"{tmp_path}/profiled/intervals_90_cl.yaml:1")
     np.testing.assert_allclose(upper, profiled.intervals("amplitude", 0.9)[0][1], rtol=1e-7)

@@ -13,6 +13,8 @@ from fitkit.errors import FitkitError
 from fitkit.model.parameter import Parameter, mesh, position, scalar
 from fitkit.scan.regions.cells import Cells
 
+PRINTED_DIGITS = range(4, 17)  # to which a node may be rounded, and still be recognised
+
 Beyond = Mapping[str, Sequence[float]]  # nodes past the ends of a scan's own, by parameter
 
 
@@ -214,12 +216,19 @@ def link_ends(parameter: Parameter) -> Floats:
     return np.append(nodes, nodes[0] + (parameter.period or 0)) if closes(parameter) else nodes
 
 
+def checked_at(at: Mapping[str, float] | None) -> Mapping[str, float]:
+    """A user's `at`, which gives the values of some parameters or is left out."""
+    if not isinstance(at, Mapping | None):
+        raise FitkitError(f"`at` is {at!r}. Give a dict of values by the parameters' names.")
+    return at or {}
+
+
 def nodes_at(
     parameters: Sequence[Parameter], at: Mapping[str, float] | None, *, free: int | None = None
 ) -> dict[str, float]:
     """The exact nodes that the values `at` stand for, which must leave `free` parameters."""
     found = {}
-    for name, value in (at or {}).items():
+    for name, value in checked_at(at).items():
         parameter = parameters[position(parameters, name)]
         found[name] = float(parameter.nodes[_node_index(parameter, value)])
     left = [parameter.name for parameter in parameters if parameter.name not in found]
@@ -238,16 +247,24 @@ def slice_index(parameters: Sequence[Parameter], at: Mapping[str, float]) -> tup
 
 
 def _node_index(parameter: Parameter, value: float) -> int:
-    distances = parameter.nodes - scalar(value, f"The value of {parameter.name!r}")
+    """The node that a value is very near to, or else the only one that rounds to it."""
+    value = scalar(value, f"The value of {parameter.name!r}")
+    distances = parameter.nodes - value
     if parameter.period is not None:
         distances = (distances + parameter.period / 2) % parameter.period - parameter.period / 2
     nearest = int(np.abs(distances).argmin())
     node = parameter.nodes[nearest]
     others = np.delete(parameter.nodes, nearest)
     spacing = np.abs(others - node).min() if others.size else abs(node)
-    if abs(distances[nearest]) > 1e-4 * spacing:
+    if abs(distances[nearest]) <= 1e-4 * spacing:
+        return nearest
+    if not _rounds_to(node, value) or any(_rounds_to(other, value) for other in others):
         raise FitkitError(
             f"{parameter.name}={value:g} is no node of the scan; the nearest is "
             f"{node:.10g}. Use that, or scan with over={{...}} on other nodes."
         )
     return nearest
+
+
+def _rounds_to(node: float, value: float) -> bool:
+    return any(float(f"{node:.{digits}g}") == value for digits in PRINTED_DIGITS)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fitkit.arrays import Bools, Floats
 from fitkit.errors import FitkitError
 from fitkit.model.parameter import Parameter, position
+from fitkit.scan.regions.layout import checked_at
 from fitkit.scan.regions.margins import Interval, Margins
 
 __all__ = ["Comparison", "Interval", "Region", "degrees_of_freedom"]
@@ -129,9 +130,10 @@ class Region:
         ([(-0.5, 0.5)], [(-0.25, 0.25)])
         """
         _require_continuous([self.parameters[position(self.parameters, name)]])
-        if name in (at or {}):
+        at = checked_at(at)
+        if name in at:
             raise FitkitError(f"`at` fixes {name!r}, whose interval is asked for. Leave it out.")
-        return self._comparison.margins(at or {}, 1).intervals()
+        return self._comparison.margins(at, 1).intervals()
 
     def contours(self, *, at: Mapping[str, float] | None = None) -> list[Floats]:
         """The region's boundary in a plane.
@@ -154,7 +156,7 @@ class Region:
         >>> path.max(axis=0)
         array([0.5, 0.5])
         """
-        margins = self._comparison.margins(at or {}, 2)
+        margins = self._comparison.margins(checked_at(at), 2)
         shape = tuple(len(parameter.nodes) for parameter in margins.layout.parameters)
         if len(shape) != 2 or min(shape) < 2:
             raise FitkitError(
