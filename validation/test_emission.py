@@ -3,6 +3,8 @@
 Run with -s to see the figures.
 """
 
+from dataclasses import replace
+
 import healpy
 import numpy as np
 import pytest
@@ -81,7 +83,8 @@ def test_the_published_uptime(maps, data):
     area, runs = data / "icecube/IC86_II_effectiveArea.csv", data / "icecube/IC86_II_uptime.csv"
     detector = Detector(area, uptime=runs)
     on, off = (
-        emission_limits(Event(maps[0], detector, time=t)).events[0] for t in (56043.6, 56050)
+        emission_limits(Event(replace(maps[0], mjd=t), detector)).events[0]
+        for t in (56043.6, 56050)
     )
     assert on.fluence.upper == pytest.approx(FLUENCE[0], rel=0.015)
     assert "uptime" in off.fluence.reason

@@ -46,7 +46,7 @@ def significance_level(cl: float) -> float:
     number = cl if isinstance(cl, float) else scalar(cl, "The confidence level")
     if not 0 < number < 1:
         raise FitkitError(f"The confidence level is {cl!r}. Give a probability, such as 0.9.")
-    return round(1 - cl, 15)
+    return round(1 - number, 15)
 
 
 def listed_levels(levels: float | Iterable[float]) -> list[float]:

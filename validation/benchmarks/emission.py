@@ -51,6 +51,8 @@ def write_map(source, path, faces, scale):
         table["DISTSIGMA"] *= scale
         file[1].header["DISTMEAN"] *= scale
         file[1].header["DISTSTD"] *= scale
+        for key in ("MJD-OBS", "DATE-OBS"):  # each copy gets a time of its own
+            file[1].header.remove(key, ignore_missing=True)
         file.writeto(path, overwrite=True)
 
 
@@ -64,7 +66,7 @@ def write_catalogue(folder, n_events):
         ts = np.maximum(rng.normal(3 * n, 1), 0) ** 2
         columns = [n, ts, np.degrees(np.arcsin(sources.sin_dec)), sources.distance_mpc]
         np.savetxt(folder / f"{i}.txt", np.transpose(columns), "%.6g", header="n ts dec distance")
-        yield f"E{i},{i}.fits,{60000 + i}", f",{max(rng.normal(), 0) ** 2:.4f},{i}.txt"
+        yield f"E{i},{i}.fits,{60000 + i:.5f}", f",{max(rng.normal(), 0) ** 2:.4f},{i}.txt"
 
 
 def stacks(folder):
@@ -99,7 +101,7 @@ def candidates(folder, n_events=100):
             (ra,), (sin_dec,), _ = read_localisation(folder / f"{i}.fits").draw(rng, 1)
             tracks[0] = [20, np.degrees(ra), np.degrees(np.arcsin(sin_dec)), 0.3, 125e3]
         np.savetxt(folder / f"{i}.txt", tracks, "%.6g", header="dt RA Dec AngErr E[GeV]")
-        lines.append(f"E{i},{i}.fits,{60000 + i},{i}.txt")
+        lines.append(f"E{i},{i}.fits,{60000 + i:.5f},{i}.txt")
     (folder / "events.csv").write_text("\n".join(lines))
     title = f"{n_events} events with candidate neutrinos"
     run(title, "target 60 s", "limit", "--events", folder / "events.csv", *AEFF, *SEARCH)

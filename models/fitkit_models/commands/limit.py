@@ -166,6 +166,7 @@ def command(
             places = [{"host_ra": host[0], "host_dec": host[1]}]
         make = EventMaker(**search)
         listed = [make(shared | of_one | place) for place in places]
+        make.require_rate_used()
     if plots is not None:
         from fitkit_models.emission.plots.sheets import require_plot_paths, save_plots
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from fitkit_models.emission.events import MAX_EVENTS, Event
 from fitkit_models.emission.inputs.columns import column
 from fitkit_models.emission.inputs.detector import Detector
 from fitkit_models.emission.inputs.effective_area import read_effective_area
+from fitkit_models.emission.inputs.event_columns import COLUMNS, columns_to_read
 from fitkit_models.emission.inputs.localisation import Localisation
 from fitkit_models.emission.inputs.neutrinos import read_neutrinos
 from fitkit_models.emission.inputs.window import PROFILES, PROMPT, Window
@@ -23,35 +23,12 @@ from fitkit_models.emission.search.densities import Density, require_density
 from fitkit_models.emission.search.settings import Search
 from fitkit_models.emission.search.ts_tables import read_ts_distributions
 
-# The names that each column may have.
-COLUMNS = {
-    "map": ("map", "skymap", "localisation"),
-    "host_ra": ("host_ra",),
-    "host_dec": ("host_dec",),
-    "host_distance": ("host_distance",),
-    "host_redshift": ("host_redshift", "host_z"),
-    "name": ("name", "event"),
-    "time": ("time", "utc", "mjd", "gps"),
-    "window_start": ("window_start",),
-    "window_stop": ("window_stop", "window_end"),
-    "profile": ("profile",),
-    "aeff": ("aeff", "detectors", "detector"),
-    "site": ("site",),
-    "uptime": ("uptime",),
-    "seen": ("seen", "n_seen", "observed", "n_obs"),
-    "expected_background": ("expected_background",),
-    "background_error": ("background_error",),
-    "ts": ("ts",),
-    "ts_samples": ("ts_samples",),
-    "neutrinos": ("neutrinos",),
-    "background": ("background",),
-    "response": ("response",),
-}
 FILES = ("map", "aeff", "uptime", "ts_samples", "neutrinos", "background", "response", "profile")
 LISTS = ("aeff", "site", "uptime")
 NUMBERS = ("ts", "seen", "expected_background", "background_error", "host_redshift")
 UNITS = {"host_ra": "deg", "host_dec": "deg", "host_distance": "Mpc"}
 HOST = ("host_ra", "host_dec", "host_distance", "host_redshift")
+FOUND = {"seen", "ts", "neutrinos"}  # each says what a search found
 NONE = "none"
 
 
@@ -69,6 +46,7 @@ class EventMaker:
         self._neutrinos = cache(read_neutrinos)
         self._distributions = cache(partial(read_ts_distributions, density=density))
         self._search = cache(partial(Search, density=density, **options))
+        self._rate_hz = options.get("rate_hz")
 
     def __call__(self, given: Mapping[str, Any]) -> Event:
         samples = given.get("ts_samples")
@@ -87,6 +65,14 @@ class EventMaker:
             neutrinos=self._neutrinos(neutrinos) if neutrinos else None,
             search=self._chosen_search(given),
         )
+
+    def require_rate_used(self) -> None:
+        """Refuse a background rate that none of the events that were made has taken."""
+        if self._rate_hz is not None and not self._search.cache_info().currsize:
+            raise FitkitError(
+                "--background-rate (rate_hz= in Python) is for the built-in search, and no event "
+                "has a --background sample. For a count, give --expected-background."
+            )
 
     def _chosen_window(self, given: Mapping[str, Any]) -> Window:
         start = given.get("window_start")
@@ -148,7 +134,8 @@ def read_events(
         `host_redshift`. Other columns are `name`, `time`, `window_start`, `window_stop`, `profile`,
         `aeff`, `site`, `uptime`, `seen`, `expected_background`, `background_error`, `ts`,
         `ts_samples`, `neutrinos`, `background` and `response`. In `aeff`, `site` and `uptime`,
-        "|" separates the detectors.
+        "|" separates the detectors. Any other column is refused if it looks like an input, and is
+        otherwise named in a warning.
     defaults
         Values for empty cells, by the names above. `aeff`, `site` and `uptime` take one value, or a
         list with one for each detector. A row with its own `aeff` takes no site or uptime from
@@ -171,7 +158,8 @@ def read_events(
     table = read_table(path)
     if len(table) > MAX_EVENTS:
         raise FitkitError(f"{table.path} has {len(table)} events. Give {MAX_EVENTS} at most.")
-    columns = {key: _cells(table, key) for key in _found_columns(table)}
+    keys = columns_to_read(table)
+    columns = {key: _cells(table, key) for key in keys}
     make = EventMaker(**options)
     events = []
     for row in range(len(table)):
@@ -183,6 +171,13 @@ def read_events(
             events.append(make(shared | given))
         except FitkitError as error:
             raise FitkitError(f"{table.place(row)}: {error}") from None
+        if FOUND & columns.keys() and not FOUND & (shared | given).keys():
+            raise FitkitError(
+                f"{table.place(row)} does not say what the search found. Fill it in, or remove the "
+                "row if the event was not searched. For nothing seen and no background, write 0 "
+                "under 'seen' and 'expected_background'."
+            )
+    make.require_rate_used()
     return events
 
 
@@ -195,20 +190,6 @@ def _checked_defaults(defaults: Mapping[str, Any]) -> dict[str, Any]:
         is_single = key in LISTS and isinstance(value, str | os.PathLike)
         checked[key] = [value] if is_single else value
     return checked
-
-
-def _found_columns(table: TextTable) -> list[str]:
-    if not table.has("host_ra"):
-        table.index(*COLUMNS["map"])  # says which columns there are, if this is not among them
-    found = {key: table.index(*names) for key, names in COLUMNS.items() if table.has(*names)}
-    for position, name in enumerate(table.names):
-        # A misspelt column that was passed over would silently change a limit.
-        meant = get_close_matches(name.lower(), set(COLUMNS) - set(found), n=1, cutoff=0.8)
-        if meant and position not in found.values():
-            raise FitkitError(f"{table.path} has a column {name!r}. Call it {meant[0]!r}.")
-    if table.has("window"):
-        raise FitkitError(f"{table.path} has a column 'window'. Give window_start and window_stop.")
-    return list(found)
 
 
 def _cells(table: TextTable, key: str) -> list[Any]:

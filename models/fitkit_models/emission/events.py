@@ -14,7 +14,14 @@ from fitkit_models.emission.inputs.effective_area import EffectiveArea, read_eff
 from fitkit_models.emission.inputs.localisation import Localisation
 from fitkit_models.emission.inputs.neutrinos import Neutrinos, read_neutrinos
 from fitkit_models.emission.inputs.posteriors import read_localisation, split_label
-from fitkit_models.emission.inputs.times import SECONDS_A_DAY, TimeLike, to_mjd
+from fitkit_models.emission.inputs.times import (
+    MAX_OFFSET_S,
+    SECONDS_A_DAY,
+    TimeLike,
+    rounding_s,
+    to_mjd,
+    to_utc,
+)
 from fitkit_models.emission.inputs.window import PROMPT, Window
 from fitkit_models.emission.search.counts import NOTHING_SEEN, Counts
 from fitkit_models.emission.search.distributions import TSDistributions
@@ -23,6 +30,7 @@ from fitkit_models.emission.search.ts_tables import read_ts_distributions
 
 MAX_EVENTS = 2000
 SAME_EVENT_S = 1.0
+MAX_ROUNDING_S = 1e3  # an exact GPS time may well end in a few zeros
 
 DetectorLike = Detector | EffectiveArea | PathLike
 
@@ -40,7 +48,8 @@ class Event:
         One or several, each a `Detector` or an effective area. Their expected counts add, so a
         count or a TS describes the search in all of them together.
     name, time
-        By default, the localisation's own. A time is ISO UTC, an MJD or GPS seconds.
+        By default, the localisation's own. A time is ISO UTC, an MJD or GPS seconds. It must lie
+        within 10 s of any that the localisation has.
     window
         A `Window`, or its (start, stop) for a uniform signal. The default is ±500 s, triangular.
     seen, expected_background, background_error
@@ -94,9 +103,7 @@ class Event:
         self.neutrinos = neutrinos
         self.search = search
 
-        self.mjd = self.localisation.mjd
-        if time is not None:
-            self.mjd = to_mjd(time, f"The time of {self.name}")
+        self.mjd = self.localisation.mjd if time is None else self._checked_mjd(time)
         if neutrinos is not None and neutrinos.notice is not None:
             neutrinos.notice.require_fits(self.mjd, self.window)
             self.mjd = self.mjd or neutrinos.notice.trigger_mjd
@@ -110,6 +117,25 @@ class Event:
     def __repr__(self) -> str:
         return f"<Event {self.name}>"
 
+    def _checked_mjd(self, time: TimeLike) -> float:
+        """The time that was given, unless it is another event's or has lost its digits."""
+        what = f"The time of {self.name}"
+        mjd = to_mjd(time, what)
+        own = self.localisation.mjd
+        if own is not None and (offset_s := abs(mjd - own) * SECONDS_A_DAY) > MAX_OFFSET_S:
+            raise FitkitError(
+                f"{what} is {time}, which is {offset_s:,.0f} s from the {to_utc(own)} of "
+                f"{self.localisation.source}. It may be rounded, or another event's. Correct it, "
+                "or leave it out to use the file's own."
+            )
+        step_s = rounding_s(time)
+        if own is None and step_s > max(self.window.stop_s - self.window.start_s, MAX_ROUNDING_S):
+            raise FitkitError(
+                f"{what} is {time}, which seems rounded to {step_s:,.0f} s, more than the window "
+                "lasts. Give all its digits, or UTC as 2015-09-14T09:50:45."
+            )
+        return mjd
+
     def _counts(
         self, seen: int | None, expected: float | None, error: float | None
     ) -> Counts | None:
@@ -119,7 +145,7 @@ class Event:
             raise FitkitError(
                 f"{self.name} needs both the number seen and the expected background, which may be "
                 "0. Give --seen and --expected-background (seen= and expected_background= in "
-                "Python)."
+                "Python, and columns of those names in a table)."
             )
         return Counts.checked(seen, expected, error or 0.0)
 
@@ -234,6 +260,8 @@ def _has_telling_name(event: Event) -> bool:
 def _given_twice(first: Event, second: Event, shared: str) -> FitkitError:
     return FitkitError(
         f"One event is given twice: {first.name} ({first.localisation.source}) and "
-        f"{second.name} ({second.localisation.source}) have the same {shared}. Remove one, "
-        "or give each its own name and time in a table of events."
+        f"{second.name} ({second.localisation.source}) have the same {shared}. Give each event "
+        "once. If several detectors observed it, add up their counts and their backgrounds, and "
+        "list the detectors together: a.csv|b.csv under 'aeff' in a table, or a list in Python. "
+        "Events that really differ each need their own name and time."
     )

@@ -38,8 +38,8 @@ def test_a_table_of_events(sky, aeff_file, limit, tmp_path):
     (tmp_path / "runs.txt").write_text("60000 60001\n60003 60004\n")
     (tmp_path / "events.csv").write_text(
         "name,map,time,aeff,uptime,ts,ts_samples\n"
-        "on,flat.fits,60000.5,IC86-TabulatedAeff.txt,runs.txt,10.5,trials.csv\n"
-        "off,flat.fits,60002,IC86-TabulatedAeff.txt,runs.txt,,\n"
+        "on,flat.fits,60000.500,IC86-TabulatedAeff.txt,runs.txt,10.5,trials.csv\n"
+        "off,flat.fits,60002.000,IC86-TabulatedAeff.txt,runs.txt,0.5,trials.csv\n"
     )
     result = json.loads(limit("--events", tmp_path / "events.csv", "--json"))
     on, off = result["events"]

@@ -8,10 +8,9 @@ import numpy as np
 
 from fitkit.errors import FitkitError
 from fitkit.files.paths import read_text, reading
-from fitkit_models.emission.inputs.times import SECONDS_A_DAY, to_mjd
+from fitkit_models.emission.inputs.times import MAX_OFFSET_S, SECONDS_A_DAY, to_mjd
 from fitkit_models.emission.inputs.window import Window
 
-MAX_TRIGGER_OFFSET_S = 10.0  # between a notice's trigger and the event that it is given for
 ROUNDING_S = 1.5  # a notice gives its times to the second
 
 
@@ -26,7 +25,7 @@ class Notice(NamedTuple):
     def require_fits(self, mjd: float | None, window: Window) -> None:
         """Refuse another event than the notice's, or a window that it did not search."""
         offset_s = 0.0 if mjd is None else (mjd - self.trigger_mjd) * SECONDS_A_DAY
-        if abs(offset_s) > MAX_TRIGGER_OFFSET_S:
+        if abs(offset_s) > MAX_OFFSET_S:
             raise FitkitError(
                 f"The notice is for {self.alert}, at MJD {self.trigger_mjd:.5f}, and the event is "
                 f"at {mjd:.5f}. Give this event's own notice, or the right time."

@@ -45,10 +45,8 @@ class Spectrum:
     pivot_gev: float = 1e5
 
     def __post_init__(self) -> None:
-        scalar(self.index, "The spectrum's index")
-        scalar(self.e_min_gev, "The spectrum's e_min_gev")
-        scalar(self.e_max_gev, "The spectrum's e_max_gev")
-        scalar(self.pivot_gev, "The spectrum's pivot_gev")
+        for name in ("index", "e_min_gev", "e_max_gev", "pivot_gev"):
+            object.__setattr__(self, name, scalar(getattr(self, name), f"The spectrum's {name}"))
         if not 0 < self.e_min_gev < self.e_max_gev or self.pivot_gev <= 0:
             raise FitkitError(
                 f"The spectrum runs from {self.e_min_gev:g} to {self.e_max_gev:g} GeV, with its "

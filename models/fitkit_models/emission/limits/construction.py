@@ -8,6 +8,7 @@ import numpy as np
 
 from fitkit.arrays import whole_number
 from fitkit.errors import FitkitError, unknown_name
+from fitkit.model.parameter import scalar
 from fitkit.scan.distribution import significance_level
 from fitkit.scan.protocols import Tail
 from fitkit.scan.regions.margins import Interval
@@ -41,7 +42,10 @@ class Construction:
             raise FitkitError(f"The confidence level is {self.cl}. Give 0.01 to 0.999999999.")
         if self.interval not in TAILS:
             raise unknown_name("kind of interval", self.interval, TAILS)
-        relative_error(self.acceptance_error, "The acceptance's error")
+        error = relative_error(self.acceptance_error, "The acceptance's error")
+        # What was checked is what is kept, also where a number was given as text.
+        object.__setattr__(self, "acceptance_error", error)
+        object.__setattr__(self, "cl", scalar(self.cl, "The confidence level"))
         whole_number(self.seed, "The seed", minimum=0)
         if self.n_toys is not None:
             whole_number(self.n_toys, "n_toys", minimum=1)
