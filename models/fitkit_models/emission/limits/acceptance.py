@@ -42,11 +42,23 @@ class AcceptanceError(NamedTuple):
         """The trapezium rule, for a function that is smooth over `resolution` in ln(strength)."""
         if not self.error:
             return Smearing(np.ones(1), np.ones(1))
-        step = np.clip(min(resolution, MAX_STEP) / np.log1p(self.error), MIN_SIGMA_STEP, 1)
+        step = self._step(resolution)
         count = np.ceil(self.sigmas / step)
         y = step * np.arange(-count, count + 1)
         weights = np.exp(-(y**2) / 2)
         return Smearing((1 + self.error) ** y, weights / weights.sum())
+
+    def on_lattice(self, strength: float, resolution: float) -> tuple[Floats, Floats]:
+        """The same rule as strengths and their weights, on nodes that nearby strengths share."""
+        if not (self.error and strength):
+            return np.array([strength]), np.ones(1)
+        step = 2 ** np.floor(np.log2(self._step(resolution)))
+        width = np.log1p(self.error)
+        centre = np.log(strength) / width
+        count = np.ceil(self.sigmas / step) + 1
+        nodes = step * (np.round(centre / step) + np.arange(-count, count + 1))
+        weights = np.exp(-((nodes - centre) ** 2) / 2)
+        return np.exp(width * nodes), weights / weights.sum()
 
     def kernel(self, size: int, step: float) -> Floats:
         """The matrix that averages values `step` apart in ln(strength), by multiplying a row.
@@ -60,3 +72,7 @@ class AcceptanceError(NamedTuple):
         for shift in range(-reach, reach + 1):
             matrix[np.clip(columns + shift, 0, size - 1), columns] += ive(shift, variance)
         return matrix
+
+    def _step(self, resolution: float) -> float:
+        """The step in y between nodes."""
+        return float(np.clip(min(resolution, MAX_STEP) / np.log1p(self.error), MIN_SIGMA_STEP, 1))

@@ -4,7 +4,9 @@ An end of the interval needs only P(N < n), P(N = n) and P(N > n). Each is a Poi
 function, summed over the rates and the background's means, so no table of counts is made.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri, pdtr
@@ -13,7 +15,6 @@ from fitkit.arrays import Floats
 from fitkit.model.parameter import Parameter
 from fitkit.scan.protocols import Ranks, Tail
 from fitkit.scan.regions.margins import Interval
-from fitkit.scan.result import ScanResult
 from fitkit.scan.scanner import FCScanner
 from fitkit.scan.tails import quantiles
 from fitkit_models.emission.limits.construction import (
@@ -67,15 +68,28 @@ class CountBelt:
         typical = found if median == seen else self._confidence_set(median)
         return limit_from_sets(found, typical, self._estimate(), self._bayesian())
 
-    def scan(self, strengths: Floats) -> ScanResult:
-        """The counts at each of `strengths`, as finely as a plot shows them."""
+    def accepted(self, strengths: Floats) -> tuple[Floats, Floats]:
+        """The lowest and the highest count that each strength accepts, as finely as a plot shows.
+
+        For an upper limit, the highest is infinite.
+        """
         background = self.counts.background
         brightest = quantiles(self._rates.values, np.array(0.99), self._rates.weights)
         highest = 2 * (background.quantile(0.99) + brightest * np.max(strengths)) + 10
         above_mode = np.geomspace(1, highest - background.mode + 1, DRAWN_COUNTS).round() - 1
         tops = np.unique(background.mode + above_mode)
-        scanner = self._scanner(tops, max(self.counts.seen, background.mode), np.max(strengths))
-        return scanner.scan(len(tops) + 1, over={STRENGTH: strengths}, refine=(), workers=1)
+
+        def edge(share: float) -> Floats:
+            places = [
+                bisect_right(tops[:-1], share, key=partial(self.at_most, strength=strength))
+                for strength in strengths
+            ]
+            return tops[places]
+
+        tail_size = self.construction.tail_size
+        if self.construction.interval == "upper":
+            return edge(tail_size), np.full(len(strengths), np.inf)
+        return edge(tail_size), edge(1 - tail_size)
 
     def at_most(self, count: float, strength: float) -> float:
         """P(N ≤ count | strength)."""
@@ -90,11 +104,6 @@ class CountBelt:
         means = self._background_means + strength * self._rates.values
         return self._background_weights @ function(count, means)
 
-    def _scanner(self, tops: Floats, seen: int, reach: float) -> FCScanner:
-        tail = TAILS[self.construction.interval]
-        ranges = _CountRanges(self.at_most, tops, self.counts.background.mode, seen, tail, reach)
-        return FCScanner(ranges, ranges)
-
     def _ample(self, count: float) -> float:
         """A strength at which even the lowest rate gives far more than `count`."""
         return float((count + 10 * np.sqrt(count) + 40) / self._rates.values[0])
@@ -107,7 +116,10 @@ class CountBelt:
         typical = quantiles(self._rates.values, NODE_QUANTILES, self._rates.weights)
         reach = self._ample(seen)
         nodes = np.unique([0, *np.outer(signals, 1 / typical).flat, reach])
-        scanner = self._scanner(np.array([seen - 1.0, seen]), seen, reach)
+        tops = np.array([seen - 1.0, seen])
+        tail = TAILS[self.construction.interval]
+        ranges = _CountRanges(self.at_most, tops, self.counts.background.mode, seen, tail, reach)
+        scanner = FCScanner(ranges, ranges)
         scan = scanner.scan(3, over={STRENGTH: nodes[nodes <= reach]}, refine=cl, workers=1)
         # The search's tolerance is past the last digit.
         return [Interval(ends, (0.0, 0.0), (False, False)) for ends in scan.intervals(STRENGTH, cl)]

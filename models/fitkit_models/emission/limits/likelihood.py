@@ -72,7 +72,7 @@ class StrengthLikelihood:
         """The likelihood of these events, on a grid that suits them."""
         margin = acceptance.factor(acceptance.sigmas)
         lowest = MIN_NEUTRINOS / sum(event.rates.mean for event in events) / margin
-        most = max(len(event.distributions.extended) for event in events)
+        most = max(event.most + 2 for event in events)
         highest = (2 * most + 40) / deciding_rate([event.rates for event in events]) * margin
         logs = np.arange(np.log(lowest), np.log(highest) + GRID_STEP, GRID_STEP)
         grid = np.append(0, np.exp(logs))
@@ -113,6 +113,9 @@ class StrengthLikelihood:
 
     def at(self, strength: float, cells: Ints) -> Floats:
         """ln L of each experiment at one strength."""
+        if len(self.events) == 1:  # with no product to take, the average can come first
+            averaged = self.events[0].averaged_multiplicities(*self.lattice_at(strength))
+            return _summed(self._tabulated([averaged]), cells)[:, 0]
         factors, weights = self.smearing_at(strength)
         tables = self._tabulated(
             [event.multiplicities(strength * factors) for event in self.events]
@@ -124,9 +127,16 @@ class StrengthLikelihood:
         """Nodes for the acceptance's error, closer than the data can tell apart at a strength."""
         if not (self.acceptance.error and strength):
             return NO_ERROR.smearing(np.inf)
+        return self.acceptance.smearing(self._resolution_at(strength))
+
+    def lattice_at(self, strength: float) -> tuple[Floats, Floats]:
+        """The same average as strengths and weights, on nodes that nearby strengths share."""
+        return self.acceptance.on_lattice(strength, self._resolution_at(strength))
+
+    def _resolution_at(self, strength: float) -> float:
+        """The smallest change of ln(strength) that the data can tell, up to about a strength."""
         last = np.searchsorted(self.grid, strength * self.acceptance.factor(2))
-        steepest = np.diff(self.separations[1 : last + 3]).max(initial=IMPOSSIBLE)
-        return self.acceptance.smearing(self.step / steepest)
+        return float(self.step / np.diff(self.separations[1 : last + 3]).max(initial=IMPOSSIBLE))
 
     @cached_property
     def separations(self) -> Floats:

@@ -1,7 +1,7 @@
 """One event's outcomes, which are its cells of TS: how likely each is, and its likelihood."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from fitkit_models.emission.search.distributions import TSDistributions
 from fitkit_models.emission.search.extrapolation import bounded, highest_cell, mirrored
 
 IMPOSSIBLE = 1e-300
+NODES_KEPT = 1024  # strengths whose multiplicities are remembered
 MIN_CHECKED_TRIALS = 100
 MAX_ASTRAY = 0.3  # of the trials may lie outside the localisation, or of that have no trials
 
@@ -42,8 +43,10 @@ class Outcomes:
         self.distributions = distributions
         self.rates = rates
         self.cells = len(distributions.tops) + 1
-        # P_n for toys, of shape (multiplicities, classes of rate, cells).
-        self._shares = np.column_stack([distributions.shares, distributions.overflow])[:, None]
+        # The highest multiplicity that the likelihood tells from those above it.
+        is_extrapolated = distributions.higher == "bounded"
+        self.most = len(distributions.extended) - 2 if is_extrapolated else distributions.most
+        self._at_node = lru_cache(NODES_KEPT)(partial(_multiplicities_at, rates))
         self._sorted: dict[int, SortedTrials] = {}
         if injected and isinstance(rates, Rates):
             self._shares = np.repeat(self._shares, rates.class_weights.shape[1], axis=1)
@@ -59,25 +62,32 @@ class Outcomes:
 
     def probabilities(self, strengths: Floats, missing: Missing) -> Floats:
         """P(cell | strength), with the multiplicities that have no distribution as told."""
-        given = len(self._shares)
-        higher = self._higher_rows[missing]
-        most = given + len(higher) - 2
-        weights = self.rates.multiplicities(strengths, most, by_class=bool(self._sorted))
-        of_given = weights[:, :given].reshape(len(strengths), -1)
-        known = of_given @ self._shares.reshape(-1, self.cells)
-        if missing == "dropped":
-            known[:, -1] = 0
-        return known + weights[:, given:].sum(axis=2) @ higher
+        most = self._most_thrown(missing)
+        table = self.rates.multiplicities(strengths, most, by_class=bool(self._sorted))
+        return self._probabilities(table, missing)
+
+    def averaged_probabilities(self, nodes: Floats, weights: Floats, missing: Missing) -> Floats:
+        """`probabilities`, averaged over strengths that will be asked for again."""
+        table = self._averaged(nodes, weights, self._most_thrown(missing), bool(self._sorted))
+        return self._probabilities(table, missing)[0]
 
     def multiplicities(self, strengths: Floats) -> Floats:
         """P(n | strength) over the localisation, for `log_likelihood`."""
-        return self.rates.multiplicities(strengths, len(self.distributions.extended) - 2)[..., 0]
+        return self.rates.multiplicities(strengths, self.most)[..., 0]
+
+    def averaged_multiplicities(self, nodes: Floats, weights: Floats) -> Floats:
+        """One row of `multiplicities`, averaged over strengths that will be asked for again."""
+        return self._averaged(nodes, weights, self.most, False)[..., 0]
 
     def log_likelihood(self, multiplicities: Floats, replica: int | None = None) -> Floats:
         """The paper's ln L (Eqs. 2.2, 3.2 and 4.2), of shape (cells, strengths)."""
         distributions = self.distributions
-        densities = distributions.extended if replica is None else distributions.replicas[replica]
-        likelihood = densities.T @ multiplicities.T
+        if distributions.background is not None:
+            likelihood = self._with_background(multiplicities[:, :-1]).T.copy()
+            likelihood[-1] += multiplicities[:, -1]
+        else:
+            rows = distributions.extended if replica is None else distributions.replicas[replica]
+            likelihood = rows.T @ multiplicities.T
         likelihood += IMPOSSIBLE
         return np.log(likelihood, out=likelihood)
 
@@ -106,6 +116,49 @@ class Outcomes:
             each = np.bincount(lenders, chances[n], n_classes) / np.maximum(sizes - 0.5, 1)
             parts.append(each[classes] * (gain[trials.cells] - (self._shares[n] @ gain)[classes]))
         return np.concatenate(parts) if parts else np.empty(0)
+
+    def _most_thrown(self, missing: Missing) -> int:
+        return self.distributions.most + len(self._higher_rows[missing]) - 1
+
+    def _averaged(self, nodes: Floats, weights: Floats, most: int, by_class: bool) -> Floats:
+        tables = [self._at_node(node, most, by_class) for node in nodes.tolist()]
+        return np.tensordot(weights, tables, 1)
+
+    def _probabilities(self, table: Floats, missing: Missing) -> Floats:
+        """P(cell), from P(n) of shape (strengths, multiplicities, classes of rate)."""
+        given = self.distributions.most + 1
+        of_given = table[:, :given].reshape(len(table), -1)
+        if self.distributions.background is not None:
+            known = self._with_background(of_given)
+        else:
+            known = of_given @ self._shares.reshape(-1, self.cells)
+        if missing == "dropped":
+            known[:, -1] = 0
+        return known + table[:, given:].sum(axis=2) @ self._higher_rows[missing]
+
+    def _with_background(self, signal: Floats) -> Floats:
+        """P(cell) of a count, for each row of the signal's P(n).
+
+        A table of counts may be 3000 square. Its inner columns are one shifted distribution, so a
+        convolution does the work of the product with it.
+        """
+        distributions = self.distributions
+        kernel, start = self._background_kernel
+        inner = [np.convolve(row, kernel)[start : start + distributions.most] for row in signal]
+        lowest = signal @ distributions.probabilities[:, 0]
+        return np.column_stack([lowest, inner, signal @ distributions.overflow])
+
+    @cached_property
+    def _background_kernel(self) -> tuple[Floats, int]:
+        """The background's probabilities, and where cell 1 lies in a convolution with them."""
+        table = self.distributions.probabilities
+        up_to_lowest = np.trim_zeros(table[:0:-1, 1], "f")
+        return np.trim_zeros(np.append(up_to_lowest, table[0, 1:]), "b"), len(up_to_lowest)
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """P_n for toys, of shape (multiplicities, classes of rate, cells)."""
+        return np.column_stack([self.distributions.shares, self.distributions.overflow])[:, None]
 
     @cached_property
     def _higher_rows(self) -> dict[Missing, Floats]:
@@ -143,3 +196,9 @@ class Outcomes:
                 f"The sources of the TS samples for n = {n} do not follow the localisation. Draw "
                 "them from this event's map, with angles in degrees and distances in Mpc."
             )
+
+
+def _multiplicities_at(
+    rates: Rates | SummedRates, strength: float, most: int, by_class: bool
+) -> Floats:
+    return rates.multiplicities(np.array([strength]), most, by_class=by_class)

@@ -6,6 +6,7 @@ A limit depends on the localisation, the detectors and the spectrum only through
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -90,23 +91,38 @@ class Rates:
     def multiplicities(self, strengths: Floats, most: int, *, by_class: bool = False) -> Floats:
         """P(n) for n = 0 to `most` and then for any more, of shape (strengths, n, classes)."""
         weights = self.class_weights if by_class else self.weights[:, None]
-        result = np.empty((len(strengths), most + 2, weights.shape[1]))
+        result = np.full((len(strengths), most + 2, weights.shape[1]), np.exp(LOG_FLOOR))
         counts = np.arange(most + 1.0)[:, None]
         log_factorials = gammaln(counts + 1)
-        step = max(TERMS_AT_ONCE // (len(counts) * len(weights)), 1)
-        for start in range(0, len(strengths), step):
-            rows = slice(start, start + step)
-            means = strengths[rows, None, None] * self.values
-            terms = counts * np.log(np.maximum(means, np.finfo(float).tiny))
+        # With many counts, rates go a few at a time, and each few reach only some of the counts.
+        n_rates = min(TERMS_AT_ONCE // len(counts), len(weights))
+        n_strengths = max(TERMS_AT_ONCE // (len(counts) * n_rates), 1)
+        for rows, rates in product(
+            _slices(len(strengths), n_strengths), _slices(len(weights), n_rates)
+        ):
+            means = strengths[rows, None, None] * self.values[rates]
+            reached = _counts_reached(means, most)
+            terms = counts[reached] * np.log(np.maximum(means, np.finfo(float).tiny))
             terms -= means
-            terms -= log_factorials
+            terms -= log_factorials[reached]
             # Floored where a term has vanished, since denormal numbers are slow.
             np.exp(np.maximum(terms, LOG_FLOOR, out=terms), out=terms)
-            result[rows, :-1] = terms @ weights
+            result[rows, reached] += terms @ weights[rates]
         result[:, -1] = np.maximum(weights.sum(axis=0) - result[:, :-1].sum(axis=1), 0)
         result[strengths == 0, 1:] = 0
         result[:, 0, 0] += self.blind
         return result
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _counts_reached(means: Floats, most: int) -> slice:
+    """The counts outside which the Poisson probability of each mean lies under `LOG_FLOOR`."""
+    lowest = means.min() - 35 * np.sqrt(means.min())
+    highest = means.max() + 35 * np.sqrt(means.max()) + 250
+    return slice(int(min(max(lowest, 0), most + 1)), int(min(highest, most + 1)))
 
 
 UNIT_RATE = Rates(np.ones(1), np.ones(1))  # where the strength is the expected count itself

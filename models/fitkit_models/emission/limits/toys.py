@@ -93,8 +93,8 @@ class EveryOutcome(SharedToys):
         super().__init__(cells[:, None], missing, float(likelihood.grid[-1]))
 
     def weights_under(self, missing: Missing, strength: float) -> Floats:
-        factors, weights = self._likelihood.smearing_at(strength)
-        probabilities = weights @ self._event.probabilities(strength * factors, missing)
+        nodes, weights = self._likelihood.lattice_at(strength)
+        probabilities = self._event.averaged_probabilities(nodes, weights, missing)
         return len(self) * self._shares * probabilities[self.cells[:, 0]]
 
 

@@ -353,7 +353,7 @@ def count_distributions(background: Background, highest: int) -> TSDistributions
     signal = np.arange(most + 1)
     # P_n(count) is the background's probability of count − n. The first cell takes lower counts.
     shifted = background.probabilities(lowest + np.arange(-most, most + 1.0))
-    table = shifted[most + signal - signal[:, None]]
+    table = np.lib.stride_tricks.sliding_window_view(shifted, most + 1)[::-1].copy()
     table[:, 0] = background.at_most(lowest - signal.astype(float))
     text = f"ideal counting, with {background}"
     tops = lowest + signal.astype(float)
