@@ -86,6 +86,9 @@ def test_csv_keeps_text_as_text(result, fitkit, tmp_path):
     assert second["fluence_limit_gev_cm2"] == ""
     assert float(second["fluence_in_view_limit_gev_cm2"]) == result.events[1].fluence_in_view.upper
     assert float(combined["e_iso_limit_erg"]) == result.combined.upper
+    assert float(combined["e_iso_limit_error_erg"]) == result.combined.error > 0
+    assert float(combined["e_iso_expected_limit_erg"]) == result.combined.expected
+    assert float(first["fluence_expected_limit_gev_cm2"]) == result.events[0].fluence.expected
     assert len(decades) == 14
     assert ".csv, in .tex" in fitkit("export", saved, "--out", tmp_path / "table.xlsx")
 
@@ -94,9 +97,14 @@ def test_latex_keeps_text_as_text(result, tmp_path):
     text = result.export(tmp_path / "table.tex")[0].read_text()
     assert r"{[}a]\_\$\textbackslash{}input\{b\}\% \& c d & " in text
     rows = [line for line in text.splitlines() if line.endswith(r"\\")]
-    assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [8] * 6
+    assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [5] * 6 + [3] * 4 + [2] * 6
     mantissa, power = f"{result.combined.upper:.2e}".split("e+")
-    assert rf"$<{mantissa}\times10^{{{power}}}$" in rows[4]
+    assert rf"$<{mantissa}\times10^{{{power}}}$" in rows[-2]
+    assert " & 3 & $0.500$ & " in rows[2]
+    assert " d if in view & $<" in rows[9]
+    mantissa, power = f"{result.combined.expected:.2e}".split("e+")
+    assert rows[-2].endswith(rf"& ${mantissa}\times10^{{{power}}}$ \\")
+    assert "Monte Carlo error" in rows[-1]
 
 
 def test_latex_has_no_letter_that_stops_pdflatex(sky, area, tmp_path):
@@ -169,3 +177,29 @@ def test_a_belt_typesets_its_powers_of_ten(sky, area):
     assert label.get_text().endswith(rf"\times10^{{{power}}}$")
     assert label.get_parse_math()
     assert "10^{" in ax.xaxis.get_offset_text().get_text()
+
+
+def test_an_interval_is_drawn_with_both_ends(sky, area):
+    event = Event(sky.flat(), area(1), seen=6, expected_background=0.5)
+    result = emission_limits(event, interval="central", differential=True)
+    ax = plots.plot_energies(result, ax=Figure().subplots())
+    assert "central interval" in ax.get_ylabel()
+    assert tuple(ax.lines[-1].get_ydata()) == result.events[0].e_iso.intervals[0]
+    ax = plots.plot_differential(result, ax=Figure().subplots())
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert set(heights) == set(result.events[0].differential[0].fluence.intervals[0])
+
+
+def test_results_on_the_same_axes_are_told_apart(result):
+    ax = Figure().subplots()
+    for label in ("North", "South"):
+        plots.plot_energies(result, label=label, ax=ax)
+    legend = ax.get_legend()
+    keys = {t.get_text(): h for t, h in zip(legend.get_texts(), legend.legend_handles, strict=True)}
+    assert keys["North"].get_color() != keys["South"].get_color()
+    assert keys["South, stack of 2"].get_color() == keys["South"].get_color()
+
+
+def test_a_faint_acceptance_is_not_cut_off(sky, area):
+    (event,) = emission_limits(Event(sky.flat(), area(1e-3, 1))).events
+    assert plots.plot_acceptance(event, ax=Figure().subplots()).get_ylim()[0] < 1e-3

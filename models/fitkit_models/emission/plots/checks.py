@@ -28,6 +28,7 @@ LABELS = {
     "e_iso_in_view": f"{ENERGY}, if in view",
 }
 MAX_CURVES = 5
+FAINTEST_SHOWN = 1e-5  # of the highest acceptance
 TOYS_FOR_THE_EYE = 20_000
 
 
@@ -51,7 +52,9 @@ def plot_acceptance(event: EventLimits, *, ax: Axes | None = None) -> Axes:
     ax.fill_between(edges, heights, step="post", transform=ax.get_xaxis_transform(), **strip)
     ax.fill_between([], [], label="localisation (not to scale)", **strip)
     if c.any():
-        ax.set(yscale="log", ylim=(c.max() / 300, 2 * c.max()))
+        # All that a detector sees is shown, but for slivers that pass through its view.
+        lowest = max(c[c > 0].min() / 2, c.max() * FAINTEST_SHOWN)
+        ax.set(yscale="log", ylim=(min(lowest, c.max() / 300), 2 * c.max()))
     ax.set(xlim=(-90, 90), xlabel="declination [deg]", ylabel=r"$c$: neutrinos for 1 GeV/cm$^2$")
     ax.set_title(event.name, parse_math=False)
     legend_below(ax, n_columns=2)
@@ -139,19 +142,23 @@ def plot_belt(
         construction = replace(construction, n_toys=TOYS_FOR_THE_EYE)
     belt = build_belt([observation_of(each) for each in chosen], quantity, construction)
     strengths = np.linspace(0, 2.5 * limit.upper, 101)
-    scan = belt.scan(strengths)
-    critical = scan.critical(construction.cl).reshape(len(strengths), -1).T
+    if isinstance(belt, CountBelt):
+        # An accepted count lies within the band, not on its edge.
+        edges = np.add(belt.accepted(strengths), [[-0.5], [0.5]])
+        observed = np.full(len(strengths), max(belt.counts.seen, belt.counts.background.mode))
+    else:
+        scan = belt.scan(strengths)
+        critical = scan.critical(construction.cl).reshape(len(strengths), -1).T
+        one_sided = {"upper": (critical[0], np.inf), "likelihood-ratio": (0, critical[0])}
+        edges = np.array(np.broadcast_arrays(*one_sided.get(construction.interval, critical)))
+        observed = scan.observed
 
     ax = styled_axes(ax, height=1.2)
-    top = 1.3 * max(critical[np.isfinite(critical)].max(initial=0), scan.observed.min(), 1e-300)
-    edges = {"upper": (critical[0], top), "likelihood-ratio": (0, critical[0])}
-    low, high = (np.minimum(edge, top) for edge in edges.get(construction.interval, critical))
-    if isinstance(belt, CountBelt):  # an accepted count lies within the band, not on its edge
-        low = low - 0.5
-        high = high + 0.5
+    top = 1.3 * max(edges[np.isfinite(edges)].max(initial=0), observed.min(), 1e-300)
+    low, high = np.minimum(edges, top)
     label = f"accepted, {percent(construction.cl)}"
     ax.fill_between(strengths, low, high, color=COLOURS[0], alpha=0.3, label=label)
-    ax.plot(strengths, scan.observed, color=COLOURS[2], label="observed")
+    ax.plot(strengths, observed, color=COLOURS[2], label="observed")
     label = f"limit, ${math_number(limit.upper)}$"
     ax.axvline(limit.upper, color=COLOURS[1], linestyle="dashed", label=label)
     ranked = r"$-2\,\Delta \ln L$" if construction.by_ratio else f"estimated {LABELS[quantity]}"

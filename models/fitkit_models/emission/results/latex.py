@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from fitkit_models.emission.results.entries import POINT_SOURCE, Entries, key
-from fitkit_models.emission.results.text import is_partly_seen
+from fitkit_models.emission.results.text import has_stack, is_partly_seen
 
 
 def _greek_command(letter: str) -> str:
@@ -35,81 +35,119 @@ ESCAPES = str.maketrans(
 )
 ABSENT = "--"
 FLUENCE_UNIT = r"[GeV\,cm$^{-2}$]"
-HEADINGS = {
-    "fluence": ("Fluence", FLUENCE_UNIT),
-    "e_iso": (r"$E_\mathrm{iso}$", "[erg]"),
-    "fluence_in_view": ("Fluence if in view", FLUENCE_UNIT),
-    "e_iso_in_view": (r"$E_\mathrm{iso}$ if in view", "[erg]"),
-}
+HEADINGS = {"fluence": ("Fluence", FLUENCE_UNIT), "e_iso": (r"$E_\mathrm{iso}$", "[erg]")}
+EVENT = ("Event", "")
+IN_VIEW = ("In view", r"[\%]")
+
+Heading = tuple[str, str]  # a title and its unit
+Rows = list[list[str]]
 
 
 def catalogue(content: Entries) -> str:
-    """A row for each event, and then the stack and the p-value after trials."""
-    events = content["events"]
-    quantities = list(HEADINGS) if any(map(is_partly_seen, events)) else ["fluence", "e_iso"]
-    columns = {
-        "name": ("Event", ""),
-        "distance": ("Distance", "[Mpc]"),
-        "seen": ("In view", r"[\%]"),
-        "p": ("$p$", ""),
-        **{quantity: HEADINGS[quantity] for quantity in quantities},
-        "range": ("Point source", FLUENCE_UNIT),
-    }
-    rows = [
-        {
-            "name": _text(event["name"]),
-            "distance": _distance(event),
-            "seen": _in_view(event),
-            "p": _p_value(event),
-            **{quantity: _limit(event, quantity, content) for quantity in quantities},
-            "range": _range(*event[POINT_SOURCE]),
-        }
-        for event in events
-    ]
-    summary = []
-    if len(events) > 1:
-        combined = content["combined"]
-        if combined["p_value"] is not None:
-            limit = _limit(combined, "e_iso", content)
-            summary.append({"name": "Combined", "p": _p_value(combined), "e_iso": limit})
-        summary.append({"name": "After trials", "p": _p_value(content["catalogue"])})
-    blocks = [[[row.get(name, "") for name in columns] for row in part] for part in (rows, summary)]
-    return _tabular(list(columns.values()), blocks, content)
+    """Three parts, each narrow enough for a page: the searches, the fluences and the energies."""
+    return _file([_searches(content), _fluences(content), _energies(content)], content)
 
 
 def differential(content: Entries) -> str:
     """A row for each decade of each event."""
-    headings = [("Event", ""), ("Energy", "[GeV]"), ("In view", r"[\%]")]
-    headings += [HEADINGS["fluence"], HEADINGS["fluence_in_view"]]
-    blocks = [
-        [
-            [
-                _text(event["name"]),
-                f"${_energy(decade['e_min_gev'])}$ to ${_energy(decade['e_max_gev'])}$",
-                _in_view(decade),
-                _limit(decade, "fluence", content),
-                _limit(decade, "fluence_in_view", content),
-            ]
-            for decade in event["differential"]
-        ]
-        for event in content["events"]
+    blocks = []
+    for event in content["events"]:
+        rows = [[_text(event["name"])]]
+        for decade in event["differential"]:
+            energies = f"${_energy(decade['e_min_gev'])}$ to ${_energy(decade['e_max_gev'])}$"
+            rows += _limit_rows(energies, decade, "fluence", content, _in_view(decade))
+        blocks.append(rows)
+    headings = [("Event,", "energy [GeV]"), *_limit_headings("fluence"), IN_VIEW]
+    return _file([_tabular(headings, blocks)], content)
+
+
+def _searches(content: Entries) -> str:
+    events = content["events"]
+    headings = [
+        EVENT,
+        ("Distance", "[Mpc]"),
+        IN_VIEW,
+        ("Seen", ""),
+        ("Background", ""),
+        ("$p$", ""),
     ]
-    return _tabular(headings, blocks, content)
+    rows = [
+        [_text(each["name"]), _distance(each), _in_view(each), *_found(each), _p_value(each)]
+        for each in events
+    ]
+    blank = [""] * (len(headings) - 2)
+    summary = []
+    if has_stack(content):
+        summary.append(["Combined", *blank, _p_value(content["combined"])])
+    if len(events) > 1:
+        summary.append(["After trials", *blank, _p_value(content["catalogue"])])
+    return _tabular(headings, [rows, summary])
 
 
-def _tabular(
-    headings: Sequence[tuple[str, str]], blocks: list[list[list[str]]], content: Entries
-) -> str:
-    """The conventions as comments, and then blocks of rows between rules."""
-    lines = [f"% Made by fitkit {_one_line(content['version'])}."]
-    lines += [f"% {_one_line(f'{name}: {text}')}" for name, text in content["conventions"].items()]
-    lines += [r"\begin{tabular}{l" + "r" * (len(headings) - 1) + "}"]
+def _fluences(content: Entries) -> str:
+    rows = []
+    for event in content["events"]:
+        point_source = _range(*event[POINT_SOURCE])
+        rows += _limit_rows(_text(event["name"]), event, "fluence", content, point_source)
+    return _tabular([EVENT, *_limit_headings("fluence"), ("Point source", FLUENCE_UNIT)], [rows])
+
+
+def _energies(content: Entries) -> str:
+    rows = []
+    for event in content["events"]:
+        rows += _limit_rows(_text(event["name"]), event, "e_iso", content)
+    stack = []
+    if has_stack(content):
+        stack = _limit_rows("Combined", content["combined"], "e_iso", content)
+    return _tabular([EVENT, *_limit_headings("e_iso")], [rows, stack])
+
+
+def _limit_headings(quantity: str) -> list[Heading]:
+    title, unit = HEADINGS[quantity]
+    return [(title, unit), ("Expected", unit)]
+
+
+def _limit_rows(name: str, entries: Entries, quantity: str, content: Entries, *more: str) -> Rows:
+    """A limit beside the expected one and any `more` cells, and then the limit if in view."""
+    rows = _set_rows(name, entries, quantity, content)
+    if "blind_fraction" in entries and is_partly_seen(entries):
+        in_view = f"{quantity}_in_view"
+        if entries[key(quantity)] is None and entries[key(quantity, "expected_limit")] is None:
+            rows = _set_rows(f"{name} if in view", entries, in_view, content)
+        else:
+            rows += _set_rows(r"\quad if in view", entries, in_view, content)
+    rows[0] += more
+    return rows
+
+
+def _set_rows(name: str, entries: Entries, quantity: str, content: Entries) -> Rows:
+    """A row for each piece of a confidence set, and one for any Monte Carlo error of its top."""
+    first, *others = _pieces(entries, quantity, content)
+    expected = entries[key(quantity, "expected_limit")]
+    rows = [[name, first, ABSENT if expected is None else f"${math_number(expected)}$"]]
+    rows += [["", rf"$\cup$ {piece}"] for piece in others]
+    if error := entries[key(quantity, "limit_error")]:
+        rows.append([r"\quad Monte Carlo error", rf"$\pm{math_number(error, 2)}$"])
+    return rows
+
+
+def _tabular(headings: Sequence[Heading], blocks: list[Rows]) -> str:
+    """Blocks of rows between rules. A short row ends in empty cells."""
+    lines = [r"\begin{tabular}{@{}l" + r"@{\hspace{0.8em}}r" * (len(headings) - 1) + "@{}}"]
     titles = [title for title, _ in headings]
     units = [unit for _, unit in headings]
     for block in filter(None, [[titles, units], *blocks]):
         lines.append(r"\hline\noalign{\smallskip}")  # or an exponent would touch the rule
-        lines += [" & ".join(row) + r" \\" for row in block]
-    return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
+        lines += [" & ".join(row + [""] * (len(headings) - len(row))) + r" \\" for row in block]
+    return "\n".join([*lines, r"\hline", r"\end{tabular}"])
+
+
+def _file(parts: Sequence[str], content: Entries) -> str:
+    """The conventions as comments, and then the parts, one above the other."""
+    lines = [f"% Made by fitkit {_one_line(content['version'])}."]
+    lines += [f"% {_one_line(f'{name}: {text}')}" for name, text in content["conventions"].items()]
+    stacked = "\n\\par\\bigskip\n".join(rf"\noindent{part}" for part in parts)
+    return "\n".join([*lines, stacked, ""])
 
 
 def _one_line(text: str) -> str:
@@ -134,14 +172,25 @@ def _energy(gev: float) -> str:
     return math_number(gev, 2).replace(r"1.0\times", "")
 
 
-def _limit(entries: Entries, quantity: str, content: Entries) -> str:
+def _pieces(entries: Entries, quantity: str, content: Entries) -> list[str]:
     upper = entries[key(quantity)]
     if upper is None:
-        return ABSENT
+        return [ABSENT]
     if content["interval"] == "upper":
-        return f"$<{math_number(upper)}$"
+        return [f"$<{math_number(upper)}$"]
     intervals = entries[key(quantity, "intervals")]
-    return "$" + r"\cup".join(f"[{math_number(a)}, {math_number(b)}]" for a, b in intervals) + "$"
+    return [f"$[{math_number(low)}, {math_number(high)}]$" for low, high in intervals]
+
+
+def _found(event: Entries) -> tuple[str, str]:
+    """The count and its background, or else the TS."""
+    if event["seen"] is None:
+        return f"TS ${math_number(event['ts'])}$", ABSENT
+    background = event["expected_background"]
+    error = background * event["background_error"]
+    error_text = rf"\pm{math_number(error, 2)}" if error else ""
+    digits = max(3, len(f"{background:.0f}"))  # a large background matters to the last count
+    return str(event["seen"]), f"${math_number(background, digits)}{error_text}$"
 
 
 def _p_value(entries: Entries) -> str:

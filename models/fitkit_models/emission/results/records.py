@@ -61,12 +61,12 @@ def conventions(
 ) -> dict[str, str]:
     """What the numbers mean, in words."""
     events = [each.event for each in observations]
-    n_blank = sum(each.search == NOTHING_SEEN for each in observations)
+    blank = [each.event.name for each in observations if each.search == NOTHING_SEEN]
     search = "each event's own count or TS"
-    if n_blank == len(events):
+    if len(blank) == len(events):
         search = str(NOTHING_SEEN)
-    elif n_blank:
-        search += f", but for {n_blank} event(s) with {NOTHING_SEEN}"
+    elif blank:
+        search += f", but for {', '.join(blank)} with {NOTHING_SEEN}"
     if n_built_in := sum(event.search is not None for event in events):
         search += f"; for {n_built_in} event(s), that of the built-in reconstruction of LLAMA"
     acceptance = "taken as exact"

@@ -11,6 +11,7 @@ from fitkit.files.paths import PathLike
 from fitkit.files.writing import atomic_write, require_writable
 from fitkit_models.emission.results import latex
 from fitkit_models.emission.results.entries import POINT_SOURCE, UNITS, Entries, key
+from fitkit_models.emission.results.text import has_stack
 
 SUFFIXES = (".csv", ".tex", ".tar.gz")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -23,8 +24,11 @@ EVENT_COLUMNS = (
     "area_90_deg2",
     "blind_fraction",
     "ts",
+    "seen",
     "expected_background",
+    "background_error",
     "p_value",
+    "p_value_error",
     "p_value_is_bound",
     "significance",
 )
@@ -82,7 +86,7 @@ def _catalogue(content: Entries) -> PaperTable:
         row["point_source_best_gev_cm2"], row["point_source_worst_gev_cm2"] = event[POINT_SOURCE]
         rows.append(row)
     combined = content["combined"]
-    if len(rows) > 1 and combined["p_value"] is not None:
+    if has_stack(content):
         row = {column: combined.get(column) for column in rows[0]}
         rows.append(row | {"name": "combined"} | _ends(combined, "e_iso", content))
     return PaperTable("Events", 1, [row | {"cl": content["cl"]} for row in rows])
@@ -102,8 +106,9 @@ def _differential(content: Entries) -> PaperTable:
 
 
 def _ends(entries: Entries, quantity: str, content: Entries) -> Entries:
-    """The upper limit, after the lower one if the interval has two ends."""
-    upper = {key(quantity): entries[key(quantity)]}
+    """The upper limit, its error and the expected one, after any lower end of the interval."""
+    names = [key(quantity, part) for part in ("limit", "limit_error", "expected_limit")]
+    upper = {name: entries[name] for name in names}
     if content["interval"] == "upper":
         return upper
     intervals = entries[key(quantity, "intervals")]

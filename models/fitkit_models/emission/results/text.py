@@ -46,6 +46,11 @@ def provenance(content: Entries) -> str:
     )
 
 
+def has_stack(content: Entries) -> bool:
+    """Whether there are several events, and their stack was asked for."""
+    return len(content["events"]) > 1 and content["combined"]["p_value"] is not None
+
+
 def is_partly_seen(entries: Entries) -> bool:
     """Whether limits in view tell something that the others do not."""
     return bool(MIN_SHOWN_BLIND <= entries["blind_fraction"] < 1)
@@ -57,7 +62,7 @@ def _shown_limits(content: Entries) -> Iterator[tuple[str, str, Entries]]:
         for quantity in TITLES:
             if quantity not in IN_VIEW or is_partly_seen(event):
                 yield event["name"], quantity, event
-    if len(content["events"]) > 1:
+    if has_stack(content):
         yield "combined", "e_iso", content["combined"]
 
 
@@ -86,9 +91,9 @@ def _p_values(content: Entries) -> Table:
         )
         for event in content["events"]
     ]
+    if has_stack(content):
+        rows.append(("combined", "", *_p_value(content["combined"]), "", ""))
     if len(rows) > 1:
-        if content["combined"]["p_value"] is not None:
-            rows.append(("combined", "", *_p_value(content["combined"]), "", ""))
         rows.append(("after trials", "", *_p_value(content["catalogue"]), "", ""))
     header = ("event", "TS", "p-value", "sigmas", "in view", "point source [GeV/cm²]")
     return Table(header, rows)

@@ -13,10 +13,8 @@ QUANTITIES: dict[str, Callable[[Outcome], str]] = {
     "best fit": lambda found: f"{found.best_fit['sin2_2theta13']:.3f}",
     "best δ": lambda found: f"{found.best_fit['delta'] / math.pi % 2:.2f}π",
     "90% CL, δ = 0": lambda found: ", ".join(f"{a:.3f}-{b:.3f}" for a, b in found.intervals),
-    "p of 0": lambda found: str(found.zero) if found.zero.bound else f"{found.zero.value:.2g}",
-    "0 excluded at": lambda found: (
-        f"{'> ' if found.zero.bound else ''}{found.zero.sigmas('one-sided'):.2f}σ"
-    ),
+    "p of 0": lambda found: f"{found.zero.value:.2g}",
+    "0 excluded at": lambda found: f"{found.zero.sigmas('one-sided'):.2f}σ",
 }
 
 # For the normal and the inverted ordering: arXiv:1106.2822, 1108.0015 and 1204.3450.
