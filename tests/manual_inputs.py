@@ -4,11 +4,11 @@ import re
 from functools import cache
 from pathlib import Path
 
-import healpy
 import numpy as np
 import uproot
 import workspace_files
 from analysis_files import histogram, weighted
+from sky_files import write_map
 
 from fitkit import (
     CostFunction,
@@ -103,13 +103,8 @@ def _write_emission(folder):
     (folder / "gwtc3").mkdir()
     maps = ["GW151012_skymap", "gwtc3/GW191109_010717", "gwtc3/GW191216_213338"]
     for day, name in enumerate(maps):
-        healpy.write_map(
-            folder / f"{name}.fits.gz",
-            [sky / sky.sum(), 1000 * sky, 300 * sky],
-            dtype=float,
-            column_names=["PROB", "DISTMU", "DISTSIGMA"],
-            extra_header=[("MJD-OBS", 57300 + day)],
-        )
+        columns = [sky / sky.sum(), 1000 * sky, 300 * sky]
+        write_map(folder / f"{name}.fits.gz", columns, {"MJD-OBS": 57300 + day}, nest=False)
     page = (Path(__file__).parents[1] / "docs/emission.md").read_text("utf-8")
     (folder / "counts.csv").write_text(re.search(r"```\n(name,map,.*?)```", page, re.DOTALL)[1])
     for name, header in [("nu.csv", "RA,Dec,"), ("candidates.csv", "name,map,neutrinos")]:

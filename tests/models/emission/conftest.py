@@ -1,11 +1,12 @@
-"""Small sky maps and effective areas, written by healpy and astropy as users' files are."""
+"""Small sky maps and effective areas, written as users' files are."""
 
 from functools import partial
 
-import healpy
 import numpy as np
 import pytest
 from astropy.io import fits
+from astropy_healpix import healpy
+from sky_files import write_map
 
 from fitkit.cli.main import main
 from fitkit_models.emission import EffectiveArea, Spectrum
@@ -19,7 +20,7 @@ class Sky:
     def __init__(self, folder):
         self.folder = folder
         vectors = np.array(healpy.pix2vec(NSIDE, np.arange(12 * NSIDE**2), nest=True))
-        self.probability = np.exp(12 * healpy.ang2vec(40, -5, lonlat=True) @ vectors)
+        self.probability = np.exp(12 * np.ravel(healpy.ang2vec(40, -5, lonlat=True)) @ vectors)
         self.probability /= self.probability.sum()
         self.mu, self.sigma = 400 + 200 * vectors[2], np.full(len(self.probability), 120.0)
 
@@ -28,17 +29,9 @@ class Sky:
         columns = [np.repeat(column, up**2) for column in columns][: 3 if distances else 1]
         columns[0] = columns[0] / up**2
         units = changes.pop("units", ["pix-1", "Mpc", "Mpc"])
-        healpy.write_map(
-            self.folder / name,
-            columns if nest else [healpy.reorder(column, n2r=True) for column in columns],
-            nest=nest,
-            dtype=float,
-            fits_IDL=wide,
-            coord=changes.pop("coord", "C"),
-            column_names=["PROB", "DISTMU", "DISTSIGMA"][: len(columns)],
-            column_units=units[: len(columns)],
-            extra_header=[(key.upper().replace("_", "-"), v) for key, v in changes.items()],
-        )
+        header = {"COORDSYS": changes.pop("coord", "C")}
+        header |= {key.upper().replace("_", "-"): value for key, value in changes.items()}
+        write_map(self.folder / name, columns, header, units=units, nest=nest, wide=wide)
         return self.folder / name
 
     def multi_order(self, name="multi.fits", *, repeat=0):
@@ -110,3 +103,8 @@ def fitkit(capsys):
 @pytest.fixture
 def limit(fitkit):
     return partial(fitkit, "limit")
+
+
+@pytest.fixture
+def h5py():
+    return pytest.importorskip("h5py")

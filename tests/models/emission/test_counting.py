@@ -1,8 +1,8 @@
 """Counts on a background, and errors on the background and the acceptance, against direct sums."""
 
-import healpy
 import numpy as np
 import pytest
+from astropy_healpix import healpy
 from scipy import optimize, stats
 
 from fitkit import FitkitError

@@ -175,7 +175,8 @@ def test_pixels_with_no_distance_are_safe_wherever_they_lie(sky, area, share):
 def test_with_no_header_such_pixels_are_unseen_and_stop_no_stack(sky, area):
     few, lost = with_holes(sky, 0.05, "few.fits")
     many = with_holes(sky, 0.3, "many.fits")[0]
-    result = emission_limits([Event(few, area(1)), Event(many, area(1))], redshift=False)
+    events = [Event(few, area(1), time=60000.5), Event(many, area(1), time=60001.5)]
+    result = emission_limits(events, redshift=False)
     exact = np.log((1 - lost) / (0.1 - lost)) * 400**2 * ERG_AT_1_MPC
     assert result.events[0].e_iso.upper == pytest.approx(exact, rel=1e-3)
     assert "no usable distance" in result.events[1].e_iso.reason

@@ -1,8 +1,7 @@
-import h5py
-import healpy
 import numpy as np
 import pytest
 from astropy.io import fits
+from astropy_healpix import healpy
 from scipy import integrate, stats
 
 from fitkit import FitkitError
@@ -16,7 +15,7 @@ def limits(path, aeff):
     return event.fluence.upper, event.e_iso.upper
 
 
-def test_pixel_centres_are_healpys():
+def test_pixel_centres_are_those_of_astropy():
     rng = np.random.default_rng(0)
     order = rng.integers(0, 30, 5000)
     index = rng.integers(12 * 4**order)
@@ -25,6 +24,15 @@ def test_pixel_centres_are_healpys():
     assert np.array(pixels.centres(order, index)) == pytest.approx(
         np.array([ra, np.cos(colatitude)]), abs=1e-9
     )
+
+
+@pytest.mark.parametrize("order", [0, 5, 12])
+def test_directions_lie_in_the_pixels_of_astropy(order):
+    ra, sin_dec = np.random.default_rng(0).uniform([[-7], [-1]], [[7], [1]], (2, 5000))
+    expected = healpy.ang2pix(2**order, np.arccos(sin_dec), ra % (2 * np.pi), nest=True)
+    assert np.array_equal(pixels.containing(order, ra, np.arcsin(sin_dec)), expected)
+    north, south = pixels.containing(order, np.zeros(2), np.arcsin([1.0, -1.0]))
+    assert (north, south) == (4**order - 1, 8 * 4**order)
 
 
 @pytest.mark.parametrize("mu", [-3000, -100, 0, 150, 400, 5000])
@@ -51,7 +59,7 @@ def test_one_map_gives_one_limit_in_every_layout(sky, aeff_file, monkeypatch):
         assert limits(path, aeff_file) == pytest.approx(expected, rel=1e-9), path
 
 
-def test_samples_of_a_map_give_its_limit(sky, aeff_file, tmp_path):
+def test_samples_of_a_map_give_its_limit(h5py, sky, aeff_file, tmp_path):
     path = sky.flat()
     ra, sin_dec, distance = read_localisation(path).draw(np.random.default_rng(1), 20_000)
     samples = {"ra": ra, "dec": np.arcsin(sin_dec), "luminosity_distance": distance}
@@ -68,7 +76,7 @@ def test_samples_of_a_map_give_its_limit(sky, aeff_file, tmp_path):
         read_localisation(tmp_path / "degrees.dat")
 
 
-def test_one_of_several_sets_of_samples_must_be_named(tmp_path):
+def test_one_of_several_sets_of_samples_must_be_named(h5py, tmp_path):
     with h5py.File(tmp_path / "two.h5", "w") as file:
         for name, dec in (("C01:A", 0.1), ("C01:B", 0.2)):
             file[f"{name}/ra"], file[f"{name}/dec"] = [1.0], [dec]

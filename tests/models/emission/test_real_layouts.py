@@ -2,7 +2,6 @@
 
 import json
 
-import h5py
 import numpy as np
 import pytest
 from scipy import stats
@@ -22,7 +21,7 @@ def mean_distance(path):
     return where.probability @ where.distance_mpc
 
 
-def test_gwtc_1(tmp_path):
+def test_gwtc_1(h5py, tmp_path):
     path = tmp_path / "GW150914_GWTC-1.hdf5"
     sets = {"IMRPhenomPv2_posterior": 400.0, "Overall_posterior": 440.0, "prior": 2000.0}
     with h5py.File(path, "w") as file:
@@ -32,7 +31,7 @@ def test_gwtc_1(tmp_path):
     assert mean_distance(f"{path}:IMRPhenomPv2_posterior") == 400
 
 
-def test_pesummary(tmp_path):
+def test_pesummary(h5py, tmp_path):
     with h5py.File(tmp_path / "one.h5", "w") as file:
         file["C01:Mixed/posterior_samples"] = samples(440.0)
         file["C01:Mixed/injection_data"] = samples(np.nan)
@@ -48,7 +47,7 @@ def test_pesummary(tmp_path):
         read_localisation(tmp_path / "linked.h5")
 
 
-def write_pycbc(path, filetype, shape=(3,)):
+def write_pycbc(h5py, path, filetype, shape=(3,)):
     columns = {"ra": [1, 2, 3], "dec": [0, 0, 0], "distance": [100, 200, 5000]}
     columns["logwt"] = [-2000, -2000 + np.log(3), -np.inf]
     with h5py.File(path, "w") as file:
@@ -58,18 +57,20 @@ def write_pycbc(path, filetype, shape=(3,)):
     return path
 
 
-def test_pycbc_samples_are_weighted_once(tmp_path):
-    assert mean_distance(write_pycbc(tmp_path / "a.hdf", "dynesty_file")) == pytest.approx(175)
-    drawn = write_pycbc(tmp_path / "b.hdf", "posterior_file")
+def test_pycbc_samples_are_weighted_once(h5py, tmp_path):
+    assert mean_distance(write_pycbc(h5py, tmp_path / "a.hdf", "dynesty_file")) == pytest.approx(
+        175
+    )
+    drawn = write_pycbc(h5py, tmp_path / "b.hdf", "posterior_file")
     assert mean_distance(drawn) == pytest.approx(5300 / 3)
     (tmp_path / "c.txt").write_text(f"ra dec distance logwt\n1 0 100 0\n2 0 200 {np.log(3)}\n")
     assert mean_distance(tmp_path / "c.txt") == pytest.approx(175)
     assert "these 2 effective samples" in read_localisation(tmp_path / "c.txt").notes[0]
 
 
-def test_a_samplers_chains_are_no_posterior(tmp_path):
+def test_a_samplers_chains_are_no_posterior(h5py, tmp_path):
     with pytest.raises(FitkitError, match=r"shape \(2, 4, 3\).*burn-in"):
-        read_localisation(write_pycbc(tmp_path / "a.hdf", "emcee_pt_file", (2, 4, 3)))
+        read_localisation(write_pycbc(h5py, tmp_path / "a.hdf", "emcee_pt_file", (2, 4, 3)))
 
 
 @pytest.mark.parametrize(

@@ -93,8 +93,11 @@ def test_a_neutrino_on_the_source_weakens_the_limit(sky, background, tmp_path):
     )
     assert quiet.count.upper == pytest.approx(2.3, abs=0.25)
     assert loud.count.upper > 3
-    last = loud.observation.distributions.trials[-1]
-    assert np.mean(last.ts <= loud.observation.ts) < 0.005
+    # Multiplicities are added until the last lies above the data, or until there are 12.
+    signals = loud.observation.distributions.trials[1:]
+    below = [np.mean(trials.ts <= loud.observation.ts) for trials in signals]
+    assert min(below[:-1]) >= 0.005
+    assert below[-1] < 0.005 or len(below) == 12
     assert "1 candidate(s) lie outside the window." in loud.record.notes
     # A point source is limited by the count in its own error circle: 0, or 1 under the track.
     c = 1e3 * (1e-2 - 1e-3) + 1e4 * 1e-3

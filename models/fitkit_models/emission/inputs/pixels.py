@@ -26,8 +26,8 @@ def starts(order: Ints, index: Ints) -> Ints:
 def centres(order: Ints, index: Ints) -> tuple[Floats, Floats]:
     """The right ascension in radians and the sine of the declination (Górski et al. 2005).
 
-    This is healpy's pix2ang, and is tested against it. Importing healpy, which imports Matplotlib,
-    would take `fitkit limit` from 0.8 to 1.4 s and from 143 to 187 MB.
+    Each HEALPix library imports Astropy's coordinates, which would add half a second to every run
+    of `fitkit limit`. So the other functions here import theirs only when they are called.
     """
     face = index >> 2 * order
     within = index & ((1 << 2 * order) - 1)
@@ -42,11 +42,25 @@ def centres(order: Ints, index: Ints) -> tuple[Floats, Floats]:
     return ra % (2 * np.pi), sin_dec
 
 
+def containing(order: int, ra: Floats, dec: Floats) -> Ints:
+    """The index of the pixel of one order that each direction, in radians, lies in."""
+    from astropy.coordinates import Latitude, Longitude
+    from cdshealpix import lonlat_to_healpix
+
+    index = lonlat_to_healpix(Longitude(ra, "rad"), Latitude(dec, "rad"), order, num_threads=1)
+    return np.asarray(index).view(np.int64)
+
+
+def from_ring(order: int, index: Ints) -> Ints:
+    """The NESTED index of pixels that are numbered in rings."""
+    import cdshealpix
+
+    return np.asarray(cdshealpix.from_ring(index, order, num_threads=1)).view(np.int64)
+
+
 def find(order: Ints, index: Ints, ra: Floats, sin_dec: Floats) -> tuple[Ints, Bools]:
     """Which of the sorted pixels each direction lies in, and whether it lies in any."""
-    import healpy
-
-    place = healpy.ang2pix(1 << DEEPEST, np.arccos(sin_dec), ra, nest=True)
+    place = containing(DEEPEST, ra, np.arcsin(sin_dec))
     entry = np.searchsorted(starts(order, index), place, side="right") - 1
     return entry, (entry >= 0) & (place < starts(order, index + 1)[entry])
 

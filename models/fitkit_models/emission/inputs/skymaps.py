@@ -51,9 +51,7 @@ def read_sky_map(path: Path) -> Localisation:
     order, index, values = (np.concatenate(part, axis=-1) for part in zip(*pieces, strict=True))
     del pieces
     if header["ORDERING"].upper() == "RING" and len(index):
-        import healpy
-
-        index = healpy.ring2nest(1 << int(order[0]), index)
+        index = pixels.from_ring(int(order[0]), index)
     order, index, values = pixels.merge(*_in_sequence(order, index, values, path))
 
     probability = values[0] * pixels.areas(order)

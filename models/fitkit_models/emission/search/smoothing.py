@@ -78,9 +78,9 @@ class SmoothedMap:
 
     def _read(self, frames: Floats, level: Ints, spiral: Spiral) -> Floats:
         """The density at each point of each neutrino's spiral."""
-        import healpy
-
-        pixel = healpy.vec2pix(1 << self._order, *frames @ spiral.points, nest=True)
+        x, y, z = frames @ spiral.points
+        dec = np.arctan2(z, np.sqrt(x * x + y * y))
+        pixel = pixels.containing(self._order, np.arctan2(y, x), dec)
         pixel >>= 2 * level[:, None]
         pixel += self._offsets[level[:, None]]
         return self._densities.take(pixel)
