@@ -62,7 +62,9 @@ ENGINES: dict[str, Engine] = {
 AUTO = "auto"
 FITTER_NAMES = (AUTO, *ENGINES)
 
-MAX_TABLE_BLOCK = 400  # linked bins, past which a toy takes over 10 ms on a table
+# The most bins that a few sources may link, before the Newton fitter is quicker than each table.
+MAX_GRID_BLOCK = 400
+MAX_SEPARATED_BLOCK = 1200
 KEPT_FITTERS = 3
 MAX_PROBES = 1024  # at which a function is checked for changes
 
@@ -107,14 +109,16 @@ def make_fitter(
 
 def _automatic(model: JointModel, fixed: Mapping[str, float], counts: Floats | None) -> Fitter:
     has_few_parameters = len(model.parameters) - len(fixed) <= MAX_PARAMETERS
-    is_beyond_tables = model.covariance_parts.largest_block > MAX_TABLE_BLOCK
-    if not model.has_nuisances and not is_beyond_tables and is_rough(model, fixed):
+    is_dense = isinstance(model.profiler, Packing)
+    linked = model.covariance_parts.largest_block
+    may_separate = not model.has_nuisances and (is_dense or linked <= MAX_SEPARATED_BLOCK)
+    if may_separate and is_rough(model, fixed):
         with suppress(TableTooLargeError):
             return ENGINES["separated"](model, fixed, counts)
-    if has_few_parameters and not isinstance(model.profiler, Packing):
+    if has_few_parameters and not is_dense:
         # Only the table proves that it missed no minimum, so it keeps the rough models that it can.
         fitter = _newton_fitter(model, fixed)
-        if model.has_nuisances or is_beyond_tables or fitter.has_few_minima:
+        if model.has_nuisances or linked > MAX_GRID_BLOCK or fitter.has_few_minima:
             return fitter
     if not model.has_nuisances:
         with suppress(TableTooLargeError):

@@ -105,6 +105,26 @@ def test_toys_reach_the_minimum_of_a_polished_lattice(make, ensemble):
     assert (fits.minimum < lattice_minima(cost, batch) + 0.005).all()
 
 
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_hundreds_of_linked_bins_are_separated_too(as_matrix):
+    phases = np.linspace(0.6, 2.4, 440)
+    shifts = {"norm": np.full(440, 0.05), "tilt": 0.02 * phases}
+    errors = {"fractional_sources": shifts}
+    if as_matrix:
+        matrix = sum(np.outer(shift, shift) for shift in shifts.values()) + 1e-4 * np.eye(440)
+        errors = {"fractional_covariance": matrix}
+
+    def wide(a, x):
+        return 50 * (1 - 0.3 * a * np.sin(phases * x) ** 2)
+
+    model = Model.from_function([AMPLITUDE, SPLITTING], wide, **errors)
+    cost = CostFunction(model, wide(0.4, 7.3).round())
+    fit = cost.fit(minos=False)
+    assert fit.method == "separated"
+    polished = minimize(lambda point: cost(*point), [0.4, 7.3], method="Nelder-Mead")
+    assert fit.fval == pytest.approx(polished.fun, abs=0.002)
+
+
 def test_a_linear_amplitude_takes_two_terms_and_its_covariance_three():
     assert poisson().fitter({}).table.vectors.shape[1] == 2
     assert with_determinant().fitter({}).table.vectors.shape[1] == 3

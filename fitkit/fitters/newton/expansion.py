@@ -58,9 +58,7 @@ def expand(sampler: TemplateSampler) -> Expanded:
     """Expand the templates over as wide a box as they allow."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         widest = _expanded_within(sampler, REACHES[0])
-        if (widest.degrees < 0).any() or not sampler.width:
-            return widest
-        if len(widest.fine.terms):
+        if (widest.degrees < 0).any() or not sampler.width or len(widest.fine.terms):
             return widest
         for reaches in REACHES[1:]:
             narrower = _expanded_within(sampler, reaches)
@@ -114,7 +112,7 @@ def _axes(sampler: TemplateSampler, reaches: Sequence[float]) -> tuple[list[BoxA
                 degree = wider_degree
                 break
         if degree == 0 and span > _node_span(parameter):
-            degree = -1  # a constant would hide the slope that leads to where it matters
+            degree = NO_DEGREE  # a constant would hide the slope that leads to where it matters
         axes.append(chosen)
         degrees.append(degree)
     return axes, np.array(degrees, np.int64)
