@@ -7,10 +7,11 @@ import warnings
 from importlib import import_module
 from importlib.metadata import entry_points
 from io import TextIOWrapper
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from fitkit import __version__
 from fitkit.errors import FitkitError, FitkitWarning
 
 # Each is the `command` of its module.
@@ -32,6 +33,20 @@ def _group(text: str, entry_point_group: str, *built_in: str) -> typer.Typer:
     return group
 
 
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"fitkit {__version__}")
+        raise typer.Exit
+
+
+def _top_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declares the options that come before a command."""
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake prints one message and exits with status 1."""
     gc.set_threshold(COLLECTION_INTERVAL)
@@ -41,6 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     text = "Binned likelihood fits and Feldman-Cousins scans."
     app = _group(text, "fitkit.commands", *COMMANDS)
+    app.callback()(_top_options)
     app.add_typer(_group("Run a worked example.", "fitkit.examples"), name="example")
     top: Any = typer.main.get_command(app)
     top.rich_markup_mode = None  # Rich would take as long to load as all the rest of --help

@@ -34,6 +34,9 @@ def command(
     toys: Annotated[
         int | None, Option(metavar="N", help="Toys a point, for the studies that take a number.")
     ] = None,
+    per_bin: Annotated[
+        bool, Option("--per-bin", help="List the impacts of the factors for each bin too.")
+    ] = False,
     seed: Seed = None,
     workers: Workers = None,
     plots: Annotated[Path | None, Option(metavar="DIR", help="Draw each study there.")] = None,
@@ -59,6 +62,8 @@ def command(
             f"{card} asks for no study. Name one, or add a table such as [goodness_of_fit]. "
             f"The choices are: {', '.join(STUDIES)}."
         )
+    if per_bin and "impacts" not in chosen:
+        raise FitkitError("--per-bin is for the impacts. Name that study too, or leave it out.")
     if log and plots is None:
         raise FitkitError("--log is for figures, and none are drawn. Add --plots DIR.")
     for name in log or ():
@@ -71,9 +76,9 @@ def command(
     files = []
     for name in chosen:
         cl = analysis.studies.get(name, {}).get("cl")
-        changes = {"seed": seed, "workers": workers}
-        if "n_toys" in STUDIES[name].model_fields:
-            changes["n_toys"] = toys
+        own = {"n_toys": toys, "per_bin": per_bin or None}
+        changes = {key: value for key, value in own.items() if key in STUDIES[name].model_fields}
+        changes |= {"seed": seed, "workers": workers}
         # One study's refusal must not lose the others' work.
         try:
             with task(name) as update:

@@ -195,7 +195,8 @@ def _selection_text(fit: FitResult, rows: list[int]) -> str:
     """What a figure of these rows leaves out."""
     lines = []
     if len(rows) < len(fit.covariance):
-        lines.append(f"The {len(rows)} most correlated of {len(fit.covariance)}")
+        partners = "the parameters" if fit.varied else "others"
+        lines.append(f"The {len(rows)} of {len(fit.covariance)} most correlated with {partners}")
     if absent := _absent_factors(fit):
         lines.append(f"Without {len(absent)} factors of single bins")
     return "\n".join(lines)

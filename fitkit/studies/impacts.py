@@ -155,7 +155,7 @@ class Impacts:
         if self.left_out:
             parts.append(
                 f"Factors for each bin ({len(self.left_out)}) are profiled but not listed. "
-                "per_bin lists them."
+                "--per-bin (per_bin in Python or a card) lists them."
             )
         return parts
 

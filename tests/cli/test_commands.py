@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -36,6 +37,10 @@ def test_help_loads_no_heavy_library():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.endswith("set()\n")
+
+
+def test_the_version(run):
+    assert run("--version") == (0, f"fitkit {metadata.version('fitkit-hep')}\n", "")
 
 
 def test_fit(run):

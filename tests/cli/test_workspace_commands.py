@@ -74,6 +74,18 @@ def test_a_workspace_is_fitted_shown_and_studied(run):
     assert studies["p_value"]["value"] == pytest.approx(0.4, abs=0.08)
 
 
+def test_the_impacts_of_single_bins_are_listed_on_request(run):
+    workspace = json.loads(Path("background.json").read_text())
+    sample = workspace["channels"][0]["samples"][0]
+    errors = [0.1 * count for count in sample["data"]]
+    sample["modifiers"].append({"name": "mc", "type": "staterror", "data": errors})
+    Path("background.json").write_text(json.dumps(workspace))
+    assert "--per-bin" in run(f"study {ONE_SIGNAL} impacts")
+    listed = run(f"study {ONE_SIGNAL} impacts --per-bin --json")["impacts"]["sources"]
+    assert any(name.startswith("mc") for name in listed)
+    assert "is for the impacts" in run(f"study {ONE_SIGNAL} cls --per-bin", status=1)
+
+
 def test_a_scan_finds_its_own_nodes_and_throws_frequentist_toys(run):
     run(f"scan {ONE_SIGNAL} --toys 300 --cl 0.68 --seed 1")
     shown = run("show background-signal-scan.root --card background.json --patch signal.json")
