@@ -9,6 +9,7 @@ from pathlib import Path
 from fitkit import __version__
 from fitkit.errors import FitkitError
 from fitkit.model.parameter import scalar
+from fitkit.progress import task
 from fitkit.scan.distribution import PValue
 from fitkit.threads import ordered_map, serial_blas, worker_count
 from fitkit_models.emission.events import Event, require_distinct
@@ -133,8 +134,13 @@ def emission_limits(
     analysis = _Analysis(construction, spectrum or Spectrum(), redshift, differential)
     # Only the built-in search spends its time where other threads can run.
     threads = worker_count(workers) if any(event.search for event in events) else 1
-    with serial_blas():
-        limits = _told_apart(list(ordered_map(analysis.limits_of, events, threads)))
+    with serial_blas(), task("Setting limits") as progress:
+        progress.expect(len(events) + (stack and len(events) > 1))
+        limits = []
+        for found in ordered_map(analysis.limits_of, events, threads):
+            limits.append(found)
+            progress.done += 1
+        limits = _told_apart(limits)
         observations = [each.observation for each in limits if each.observation is not None]
         combined = no_limit("no stack was asked for")
         p_value = None

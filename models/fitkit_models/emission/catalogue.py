@@ -137,9 +137,9 @@ def read_events(
         "|" separates the detectors. Any other column is refused if it looks like an input, and is
         otherwise named in a warning.
     defaults
-        Values for empty cells, by the names above. `aeff`, `site` and `uptime` take one value, or a
-        list with one for each detector. A row with its own `aeff` takes no site or uptime from
-        them.
+        Values for empty cells, by the names above. `aeff`, `site` and `uptime` take one for each
+        detector, as a list or separated by "|". A row with its own `aeff` takes no site or uptime
+        from them.
     options
         `density`, and the `n_trials`, `rate_hz` and `seed` of each `Search`.
 
@@ -187,9 +187,13 @@ def _checked_defaults(defaults: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in defaults.items():
         if key not in COLUMNS:
             raise FitkitError(f"The defaults have {key!r}. Choose from {', '.join(COLUMNS)}.")
-        is_single = key in LISTS and isinstance(value, str | os.PathLike)
-        checked[key] = [value] if is_single else value
+        is_text = key in LISTS and isinstance(value, str | os.PathLike)
+        checked[key] = _for_each_detector(str(value)) if is_text else value
     return checked
+
+
+def _for_each_detector(text: str) -> list[str]:
+    return [part.strip() for part in text.split("|")]
 
 
 def _cells(table: TextTable, key: str) -> list[Any]:
@@ -216,7 +220,7 @@ def _cells(table: TextTable, key: str) -> list[Any]:
 
     if key in LISTS:
         return [
-            [value(part.strip()) for part in cell.split("|")] if cell else None
+            list(map(value, _for_each_detector(cell))) if cell else None
             for cell in table.text(*names)
         ]
     return [value(cell) if cell else None for cell in table.text(*names)]

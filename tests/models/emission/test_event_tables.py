@@ -100,3 +100,12 @@ def test_numbers_may_be_given_as_text(sky, area):
     event = Event(sky.flat(), area(1))
     as_text = emission_limits(event, cl="0.9", acceptance_error="0.3", spectrum=Spectrum(index="2"))
     assert as_text == emission_limits(event, acceptance_error=0.3)
+
+
+def test_defaults_name_several_detectors_as_a_cell_does(sky, aeff_file, tmp_path):
+    (tmp_path / "events.csv").write_text(f"map\n{sky.flat()}")
+    other = aeff_file.with_name(f"other-{aeff_file.name}")
+    other.write_text(aeff_file.read_text().replace("0.001", "0.002"))
+    defaults = {"aeff": f"{aeff_file} | {other}", "site": "icecube | icecube"}
+    (event,) = read_events(tmp_path / "events.csv", defaults=defaults)
+    assert len(event.detectors) == 2

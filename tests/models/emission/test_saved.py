@@ -12,7 +12,14 @@ import yaml
 from matplotlib.figure import Figure
 
 from fitkit import FitkitError, __version__
-from fitkit_models.emission import Event, Neutrinos, emission_limits, load_limits, plots
+from fitkit_models.emission import (
+    Event,
+    Localisation,
+    Neutrinos,
+    emission_limits,
+    load_limits,
+    plots,
+)
 from fitkit_models.emission.plots.projections import Lambert, Mollweide
 
 NAMES = ['=1+1,"x"', "[a]_$\\input{b}% & c\nd"]
@@ -203,3 +210,15 @@ def test_results_on_the_same_axes_are_told_apart(result):
 def test_a_faint_acceptance_is_not_cut_off(sky, area):
     (event,) = emission_limits(Event(sky.flat(), area(1e-3, 1))).events
     assert plots.plot_acceptance(event, ax=Figure().subplots()).get_ylim()[0] < 1e-3
+
+
+def test_a_table_keeps_the_gap_of_a_confidence_set(area, tmp_path):
+    south_or_north = Localisation.from_samples(ra_rad=[0, 0], dec_rad=[-1, 1])
+    event = Event(south_or_north, area(0.01, 1), seen=8, expected_background=0.5)
+    result = emission_limits(event, interval="likelihood-ratio")
+    (_, gap_start), *_, (gap_stop, _) = result.events[0].fluence.intervals
+    with result.export(tmp_path / "table.csv")[0].open(newline="", encoding="utf-8") as stream:
+        (row,) = csv.DictReader(stream)
+    assert row["fluence_gaps_gev_cm2"].startswith(f"{gap_start:.4g} to ")
+    assert row["fluence_gaps_gev_cm2"].endswith(f" to {gap_stop:.4g}")
+    assert row["count_gaps"] == ""

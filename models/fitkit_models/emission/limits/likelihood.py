@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from fitkit.arrays import Floats, Ints
 from fitkit_models.emission.limits.acceptance import AcceptanceError, Smearing
@@ -121,7 +120,7 @@ class StrengthLikelihood:
             [event.multiplicities(strength * factors) for event in self.events]
         )
         curves = _summed(tables, cells)
-        return curves[:, 0] if len(factors) == 1 else logsumexp(curves, axis=1, b=weights)
+        return curves[:, 0] if len(factors) == 1 else _averaged(curves, weights[:, None])[:, 0]
 
     def smearing_at(self, strength: float) -> Smearing:
         """Nodes for the acceptance's error, closer than the data can tell apart at a strength."""
@@ -194,10 +193,7 @@ class StrengthLikelihood:
         """ln L of each experiment on the grid."""
         curves = _summed(self._tables, cells)
         if self.acceptance.error:
-            highest = curves[:, 1:].max(axis=1, keepdims=True)
-            # Floored, since denormal numbers are slow.
-            relative = np.exp(np.maximum(curves[:, 1:] - highest, -300))
-            curves[:, 1:] = highest + np.log(relative @ self._kernel)
+            curves[:, 1:] = _averaged(curves[:, 1:], self._kernel)
         return curves
 
     def _peak(self, curves: Floats) -> tuple[Floats, Floats]:
@@ -222,3 +218,11 @@ def _summed(tables: Sequence[Floats], cells: Ints) -> Floats:
     for event in range(1, len(tables)):
         total += tables[event][cells[:, event]]
     return total
+
+
+def _averaged(curves: Floats, weights: Floats) -> Floats:
+    """ln(L @ weights), from each row's ln L."""
+    highest = curves.max(axis=1, keepdims=True)
+    # Floored, since denormal numbers are slow.
+    relative = np.exp(np.maximum(curves - highest, -300))
+    return np.asarray(highest + np.log(relative @ weights))

@@ -48,6 +48,7 @@ class Outcomes:
         self.most = len(distributions.extended) - 2 if is_extrapolated else distributions.most
         self._at_node = lru_cache(NODES_KEPT)(partial(_multiplicities_at, rates))
         self._sorted: dict[int, SortedTrials] = {}
+        self._extrapolated: dict[Missing, Floats] = {}
         if injected and isinstance(rates, Rates):
             self._shares = np.repeat(self._shares, rates.class_weights.shape[1], axis=1)
             for n, at_sources in injected.items():
@@ -118,7 +119,7 @@ class Outcomes:
         return np.concatenate(parts) if parts else np.empty(0)
 
     def _most_thrown(self, missing: Missing) -> int:
-        return self.distributions.most + len(self._higher_rows[missing]) - 1
+        return self.distributions.most + len(self._higher_rows(missing)) - 1
 
     def _averaged(self, nodes: Floats, weights: Floats, most: int, by_class: bool) -> Floats:
         tables = [self._at_node(node, most, by_class) for node in nodes.tolist()]
@@ -134,7 +135,7 @@ class Outcomes:
             known = of_given @ self._shares.reshape(-1, self.cells)
         if missing == "dropped":
             known[:, -1] = 0
-        return known + table[:, given:].sum(axis=2) @ self._higher_rows[missing]
+        return known + np.tensordot(table[:, given:], self._higher_rows(missing), 2)
 
     def _with_background(self, signal: Floats) -> Floats:
         """P(cell) of a count, for each row of the signal's P(n).
@@ -160,18 +161,19 @@ class Outcomes:
         """P_n for toys, of shape (multiplicities, classes of rate, cells)."""
         return np.column_stack([self.distributions.shares, self.distributions.overflow])[:, None]
 
-    @cached_property
-    def _higher_rows(self) -> dict[Missing, Floats]:
-        dropped = np.zeros((1, self.cells))
-        if self.distributions.higher == "above":
-            above = np.eye(1, self.cells, self.top)
-            return {"dropped": dropped, "bounded": above, "mirrored": above}
-        shares = self.distributions.shares
-        return {
-            "dropped": dropped,
-            "bounded": np.pad(bounded(shares), [(0, 0), (0, 1)]),
-            "mirrored": np.pad(mirrored(shares), [(0, 0), (0, 1)]),
-        }
+    def _higher_rows(self, missing: Missing) -> Floats:
+        """P_n past the given ones, of shape (multiplicities, classes of rate, cells)."""
+        if missing in self._extrapolated:
+            return self._extrapolated[missing]
+        rows = np.zeros((1, self._shares.shape[1] if self._sorted else 1, self.cells))
+        if missing != "dropped" and self.distributions.higher == "above":
+            rows[..., self.top] = 1
+        elif missing != "dropped":
+            rule = bounded if missing == "bounded" else mirrored
+            rows = rule(self.distributions.shares, self._shares[-1, :, :-1])
+            rows = np.pad(rows, [(0, 0), (0, 0), (0, 1)])
+        self._extrapolated[missing] = rows
+        return rows
 
     def _sort_trials(self, n: int, injected: Floats, rates: Rates) -> None:
         """Give each class of rates the trials that were injected in it, or in the nearest."""

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -106,13 +107,17 @@ def _differential(content: Entries) -> PaperTable:
 
 
 def _ends(entries: Entries, quantity: str, content: Entries) -> Entries:
-    """The upper limit, its error and the expected one, after any lower end of the interval."""
+    """The upper limit, its error and the expected one, after any lower end and gaps of the set."""
     names = [key(quantity, part) for part in ("limit", "limit_error", "expected_limit")]
     upper = {name: entries[name] for name in names}
     if content["interval"] == "upper":
         return upper
     intervals = entries[key(quantity, "intervals")]
-    return {key(quantity, "lower_limit"): intervals[0][0] if intervals else None} | upper
+    lower = {key(quantity, "lower_limit"): intervals[0][0] if intervals else None}
+    if content["interval"] == "central":
+        return lower | upper
+    gaps = [f"{below[1]:.4g} to {above[0]:.4g}" for below, above in pairwise(intervals or ())]
+    return lower | {key(quantity, "gaps"): "; ".join(gaps) or None} | upper
 
 
 def _write_csv(table: PaperTable, path: Path) -> None:
