@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.legend import Legend
 from matplotlib.path import Path
 from matplotlib.patheffects import AbstractPathEffect
@@ -90,7 +91,7 @@ def legend(ax: Axes, **options: Any) -> None:
         return
     figure = ax.figure.figure  # the whole one, if the axes are in a subfigure
     inside = ax.legend(loc="best", **STYLE, **options)
-    if figure.get_layout_engine() is None or not _covers_a_line(inside, ax):
+    if figure.get_layout_engine() is None or not _covers_data(inside, ax):
         return
     drop = ScaledTranslation(
         0, -LINES_BELOW_AXES * rcParams["font.size"] / 72, figure.dpi_scale_trans
@@ -125,7 +126,10 @@ def legend_on_top(ax: Axes, handles: Sequence[Any], labels: Sequence[str], title
     return min((frame.y1 - box.y0) / frame.height + 0.02, MAX_LEGEND_SHARE)
 
 
-def _covers_a_line(box: Legend, ax: Axes) -> bool:
+def _covers_data(box: Legend, ax: Axes) -> bool:
+    """Whether a legend lies on a line, or on a map of colours, which leaves no place free."""
+    if any(isinstance(each, QuadMesh) for each in ax.collections):
+        return True
     extent = box.get_window_extent()
     paths = (line.get_transform().transform_path(line.get_path()) for line in ax.lines)
     return any(

@@ -91,7 +91,9 @@ class Bands:
     @property
     def usual_level(self) -> float:
         """The confidence level that is printed and plotted unless another is asked for."""
-        return 0.95 if self.quantity == "CLs" else 0.90
+        usual = 0.95 if self.quantity == "CLs" else 0.90
+        searched = self.settings.get("refine") or [usual]
+        return usual if usual in searched else float(searched[0])
 
     @property
     def surfaces(self) -> dict[str, PValues]:

@@ -45,6 +45,28 @@ def test_toys_follow_a_region_that_just_passes_a_node():
         assert path[:, 0].max() == pytest.approx(RADIUS, abs=0.04)
 
 
+@pytest.mark.parametrize("waves", [1, 6])
+def test_a_contour_that_winds_about_its_chord_is_followed(waves):
+    """The ends and the middle of the first chord all lie on the contour."""
+
+    def shift(y):
+        return 0.8 * np.sin(2 * np.pi * waves * y)
+
+    x = Parameter("x", [0, 9], limits=(0, 9))
+    y = Parameter("y", [0, 1], limits=(0, 1))
+    scanner = scanner_of([x, y], lambda x, y: [x * RADIUS / (4 + shift(y))], [0])
+    (path,) = scanner.scan(50, refine=[]).fixed_threshold_contours(0.9)
+    edges, places = path[np.argsort(path[:, 1])].T
+    between = np.linspace(0, 1, 200)
+    distances = np.interp(between, places, edges) * RADIUS / (4 + shift(between))
+    np.testing.assert_allclose(distances, RADIUS, atol=0.11 if waves == 1 else 0.31)
+
+
+def test_a_sensitivity_is_shown_at_the_level_that_was_asked_for():
+    scanner = scanner_of([Parameter("s", [0, 2, 8], limits=(0, 8))], lambda s: [s], [0])
+    assert "at 95% CL" in repr(sensitivity(scanner, {"s": 0}, method="asimov", refine=0.95))
+
+
 @pytest.fixture(scope="module")
 def expected_limits():
     parameters = [Parameter("s", [0, 2, 8], limits=(0, 8)), Parameter("m", [0, 6], limits=(0, 6))]

@@ -9,7 +9,8 @@ from fitkit.scan.regions.cells import Cell, Chord
 from fitkit.scan.regions.margins import Margins
 from fitkit.scan.search.brackets import between
 
-TOLERANCE = 0.1  # in the data's distance, which is in sigmas
+# Where a chord is compared with the contour. A wiggle may well cross it in the middle.
+PROBES = np.arange(1, 8) / 8
 STRIDES = np.append(0.5 ** np.arange(14, 0, -1), 0.9)  # shares of the way to a cell's side
 
 
@@ -48,38 +49,41 @@ def _points_passed(chord: Chord, margins: Margins) -> Iterator[tuple[float, floa
 
 
 def bends(
-    chords: Sequence[Chord], distances: Callable[[Floats], Floats], limit: int
+    chords: Sequence[Chord], distances: Callable[[Floats], Floats], limit: int, tolerance: float
 ) -> list[tuple[Cell, Floats]]:
     """For the worst chords, `limit` at most, their cell and a point of the contour inside it.
 
-    Over a short piece, a contour follows a line on which the data's distance is constant.
+    Over a short piece, a contour follows a line on which the data's distance is constant. A chord
+    may stray from that by `tolerance`, in sigmas.
     """
     if not chords or not limit:
         return []
     starts = np.array([chord.start.place for chord in chords])
     ends = np.array([chord.end.place for chord in chords])
-    levels = (distances(starts) + distances(ends)) / 2
-    offsets = distances((starts + ends) / 2) - levels
+    places = starts[:, None] + PROBES[:, None] * (ends - starts)[:, None]
+    levels = np.outer(distances(starts), 1 - PROBES) + np.outer(distances(ends), PROBES)
+    offsets = distances(places.reshape(-1, 2)).reshape(levels.shape) - levels
+    sizes = np.abs(offsets).round(3)
     found = []
-    for k in np.argsort(-np.abs(offsets).round(3), kind="stable")[:limit].tolist():
-        if abs(offsets[k]) > TOLERANCE:
-            centre = _furthest(chords[k], levels[k], offsets[k], distances)
+    for k in np.argsort(-sizes.max(axis=1), kind="stable")[:limit].tolist():
+        worst = (k, sizes[k].argmax())
+        if sizes[worst] > tolerance:
+            centre = _furthest(chords[k], places[worst], levels[worst], offsets[worst], distances)
             if centre is not None:
                 found.append((chords[k].cell, centre))
     return found
 
 
 def _furthest(
-    chord: Chord, level: float, offset: float, distances: Callable[[Floats], Floats]
+    chord: Chord, origin: Floats, level: float, offset: float, distances: Callable[[Floats], Floats]
 ) -> Floats | None:
-    """The point at `level` that adds most area, of those in three directions from the middle.
+    """The point at `level` that adds most area, of those in three directions from `origin`.
 
-    `offset` is how far the distance at the chord's middle lies above that level.
+    That lies on the chord, and `offset` is how far the distance there lies above the level.
     """
     cell = chord.cell
     start = np.array(chord.start.place)
     end = np.array(chord.end.place)
-    middle = (start + end) / 2
     across, up = end - start
     # The region is on the left, so a chord that is too low has the contour on its right.
     side = np.sign(offset) * np.sign([-up, across])
@@ -91,18 +95,18 @@ def _furthest(
         if not moving.any():
             continue
         walls = np.where(direction > 0, cell.high, cell.low)
-        to_wall = direction * ((walls - middle)[moving] / direction[moving]).min()
-        rises = np.sign(-offset) * (distances(middle + STRIDES[:, None] * to_wall) - level)
+        to_wall = direction * ((walls - origin)[moving] / direction[moving]).min()
+        rises = np.sign(-offset) * (distances(origin + STRIDES[:, None] * to_wall) - level)
         passed = int(np.argmax(rises > 0)) if (rises > 0).any() else len(STRIDES) - 1
         pair = slice(max(passed - 1, 0), passed + 1)
         step = to_wall * np.interp(0, rises[pair], STRIDES[pair])
         area = abs(across * step[1] - up * step[0])
-        if area > largest and cell.holds(middle + step):
+        if area > largest and cell.holds(origin + step):
             best = step
             largest = area
     if best is None:
         return None
-    centre = middle + best
+    centre = origin + best
     spans = np.maximum(np.abs(best), np.abs(end - start))
     rounded = np.array([between(x, x + span, 0) for x, span in zip(centre, spans, strict=True)])
     return rounded if cell.holds(rounded) else centre

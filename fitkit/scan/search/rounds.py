@@ -32,8 +32,12 @@ MAX_ROUNDS = 100
 # In a plane, fast oscillation would call for points without end. These are for each region.
 MAX_BENDS = 16
 BENDS_PER_ISLAND = 12
+MAX_WIDE_BENDS = 48  # once those are used up
 MAX_INLETS = 32
 MAX_PLANE_EXTREMA = 100
+# How far, in sigmas, a contour strays from its straight pieces at a bend and at a wide one.
+BEND = 0.1
+WIDE_BEND = 0.3
 
 Measure = Callable[[Layout], Sequence[Readings]]
 
@@ -216,7 +220,10 @@ class _Tracker:
         for cell, centre in inlets(chords, margins)[: self._inlets_left]:
             if requests.split(cell, centre):
                 self._inlets_left -= 1
-        for cell, centre in bends(chords, landscape.distances, self._bends_left):
+        limit, tolerance = self._bends_left, BEND
+        if limit <= 0:
+            limit, tolerance = limit + MAX_WIDE_BENDS, WIDE_BEND
+        for cell, centre in bends(chords, landscape.distances, limit, tolerance):
             if requests.split(cell, centre):
                 self._bends_left -= 1
 

@@ -116,8 +116,8 @@ def test_the_data_do_not_count_as_the_top_of_their_cell():
 def test_a_faint_part_of_the_map_does_not_hold_the_bright_one_back(area):
     """The search counts neutrinos, but none from the south. The north gives 28 at the limit."""
     dec_rad = np.repeat([-1, 0, 1], [100, 400, 1500])
-    samples = [n * (dec_rad >= 0) for n in range(8)]
-    distributions = TSDistributions.from_samples(samples, dec_deg=[np.degrees(dec_rad)] * 8)
+    samples = [n * (dec_rad >= 0) for n in range(6)]
+    distributions = TSDistributions.from_samples(samples, dec_deg=[np.degrees(dec_rad)] * 6)
     sky = Localisation.from_samples(ra_rad=np.zeros(2000), dec_rad=dec_rad)
     event = Event(sky, area(1e-3, 0.05, 1), ts=0, distributions=distributions)
     (found,) = emission_limits(event).events
