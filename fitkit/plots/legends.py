@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
+from matplotlib.collections import PolyCollection, QuadMesh
 from matplotlib.legend import Legend
 from matplotlib.path import Path
 from matplotlib.patheffects import AbstractPathEffect
@@ -127,11 +127,15 @@ def legend_on_top(ax: Axes, handles: Sequence[Any], labels: Sequence[str], title
 
 
 def _covers_data(box: Legend, ax: Axes) -> bool:
-    """Whether a legend lies on a line, or on a map of colours, which leaves no place free."""
+    """Whether a legend lies on a line, on the edge of a band, or on a map of colours."""
     if any(isinstance(each, QuadMesh) for each in ax.collections):
         return True
     extent = box.get_window_extent()
-    paths = (line.get_transform().transform_path(line.get_path()) for line in ax.lines)
+    outlines: list[tuple[Any, Any]]
+    outlines = [(each, each.get_path()) for each in (*ax.lines, *ax.patches)]
+    fills = [each for each in ax.collections if isinstance(each, PolyCollection)]
+    outlines += [(fill, path) for fill in fills for path in fill.get_paths()]
+    paths = (artist.get_transform().transform_path(path) for artist, path in outlines)
     return any(
         extent.count_contains(path.vertices) or path.intersects_bbox(extent, filled=False)
         for path in paths
