@@ -131,8 +131,8 @@ def _covers_data(box: Legend, ax: Axes) -> bool:
     if any(isinstance(each, QuadMesh) for each in ax.collections):
         return True
     extent = box.get_window_extent()
-    outlines: list[tuple[Any, Any]]
-    outlines = [(each, each.get_path()) for each in (*ax.lines, *ax.patches)]
+    drawn: list[Any] = [*ax.lines, *ax.patches]
+    outlines = [(each, each.get_path()) for each in drawn]
     fills = [each for each in ax.collections if isinstance(each, PolyCollection)]
     outlines += [(fill, path) for fill in fills for path in fill.get_paths()]
     paths = (artist.get_transform().transform_path(path) for artist, path in outlines)
