@@ -22,6 +22,7 @@ CASES = {
     "20 bins, 3 parameters": (20, (15, 15, 12), 50, False),
     "20 bins, 5 parameters": (20, (6, 6, 6, 6, 6), 50, False),
     "20 bins, 5 parameters, function": (20, (6, 6, 6, 6, 6), 50, True),
+    "The same, with the Newton fitter": (20, (6, 6, 6, 6, 6), 50, True),
     "200 bins": (200, (30, 30), 50, False),
     "500 bins": (500, (15, 15), 50, False),
     "800 bins, function": (800, (15, 15), 50, True),
@@ -58,14 +59,15 @@ def timed(work, *arguments):
 
 def measure(name):
     (cost, point), building = timed(analysis, *CASES[name])
-    fitting = timed(cost.fit)[1]
+    fitter = "newton" if "Newton" in name else "auto"
+    fitting = timed(lambda: cost.fit(fitter=fitter))[1]
     calls = 500 if CASES[name][0] < 100 else 5
     calling, sloping = (
         timed(lambda f: [f(*point.values()) for _ in range(calls)], function)[1] / calls
         for function in (cost, cost.grad)
     )
     factory = ToyFactory(cost, seed=1)
-    scanner = FCScanner(cost, factory)
+    scanner = FCScanner(cost, factory, fitter=fitter)
     preparing = timed(scanner.test_statistic, factory.generate(point, 1))[1]
     count = 2048 if CASES[name][0] < 100 and len(point) < 4 else 64
     throwing = timed(factory.generate, point, 2048)[1] / 2048
@@ -83,7 +85,8 @@ def measure(name):
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        measure("1 bin")  # loads the kernels
+        for name in ("1 bin", "The same, with the Newton fitter"):
+            measure(name)  # loads the kernels
         print("| Case | Model, s | A call, µs | A gradient, µs | `fit()`, s ", end="")
         print("| Scanner's set-up, s | Throwing a toy, µs | Fitting a toy, µs |")
         print("|---" * 8 + "|")
