@@ -168,7 +168,7 @@ def compare_start_up(path, root_file, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
-    parser.add_argument("--jax", help="the prefix of an environment with pyhf and JAX")
+    parser.add_argument("--jax", help="the prefix of an environment with pyhf, JAX and iminuit")
     parser.add_argument("--root", default=os.environ.get("FITKIT_ROOT"), help="ROOT's prefix")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--toys", type=int, default=2000)
