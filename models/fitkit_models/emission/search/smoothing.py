@@ -6,7 +6,7 @@ import numpy as np
 
 from fitkit.arrays import Floats, Ints, batches
 from fitkit_models.emission.inputs import pixels
-from fitkit_models.emission.inputs.horizon import unit_vectors
+from fitkit_models.emission.inputs.horizon import angles, unit_vectors
 
 FINEST_ORDER = 9
 GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
@@ -78,9 +78,7 @@ class SmoothedMap:
 
     def _read(self, frames: Floats, level: Ints, spiral: Spiral) -> Floats:
         """The density at each point of each neutrino's spiral."""
-        x, y, z = frames @ spiral.points
-        dec = np.arctan2(z, np.sqrt(x * x + y * y))
-        pixel = pixels.containing(self._order, np.arctan2(y, x), dec)
+        pixel = pixels.containing(self._order, *angles(*frames @ spiral.points))
         pixel >>= 2 * level[:, None]
         pixel += self._offsets[level[:, None]]
         return self._densities.take(pixel)
